@@ -1,0 +1,76 @@
+/* What the subcommands share: exit statuses, error lines, option values, devices and JSON. */
+#ifndef TKS_CLI_CLI_H
+#define TKS_CLI_CLI_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <tokstep/tokstep.h>
+
+enum { EXIT_CHECK_FAILED = 1, EXIT_BAD_INPUT = 2 };
+
+/* Each gets the arguments from its own name on, and returns the exit status. */
+int command_topk(int argc, char **argv);
+int command_softmax(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_bench(int argc, char **argv);
+int command_devices(int argc, char **argv);
+
+/* Prints "tokstep: ..." as one line on standard error, and exits with EXIT_BAD_INPUT. */
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Dies with the library's message unless the status is TKS_OK. */
+void must(tks_status status);
+
+/* Zeroed memory, or death. */
+void *must_allocate(size_t count, size_t size);
+
+/* Walks a subcommand's arguments, with options and operands in any order:
+ *
+ *     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
+ *         if (option_flag(&args, "--json")) json = true;
+ *         else if (option_value(&args, "--device")) device = args.value;
+ *         else path = operand(&args);
+ *
+ * --help and -h print `usage` and exit. A value is the next argument or follows "=". */
+typedef struct arguments {
+    int count, index;
+    char **words;
+    const char *usage;
+    const char *option, *value; /* of the latest option_value that matched */
+    bool past_options;          /* "--" was seen */
+} arguments;
+
+arguments arguments_start(int argc, char **argv, const char *usage);
+bool arguments_next(arguments *args);
+bool option_flag(const arguments *args, const char *name);
+bool option_value(arguments *args, const char *name);
+/* The current argument. Dies if it looks like an option. */
+const char *operand(const arguments *args);
+
+/* These parse args->value, and die naming the option. */
+int64_t value_as_integer(const arguments *args, int64_t low, int64_t high);
+double value_as_number(const arguments *args);
+
+/* Whether `name` is "f32", "f16" or "bf16". */
+bool type_from_name(const char *name, tks_type *type);
+
+/* An open device with a stream of its own, and a workspace that grows on request. */
+typedef struct target {
+    tks_device *device;
+    tks_device_info info;
+    tks_exec exec;
+    tks_buffer *workspace;
+} target;
+
+/* A null name takes the best device present. `threads` may be TKS_ALL_THREADS. */
+target target_open(const char *name, int64_t threads);
+void target_reserve_workspace(target *on, size_t bytes);
+void target_close(target *on);
+
+/* A quoted, escaped JSON string. Bytes that are not UTF-8 become U+FFFD. */
+void json_print_string(FILE *out, const char *text, size_t length);
+/* Nine significant digits, which identify an f32; null if not finite. */
+void json_print_number(FILE *out, double value);
+
+#endif

@@ -1,0 +1,29 @@
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "cli.h"
+
+void die(const char *format, ...) {
+    char line[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    /* Messages quote file names and contents, which must not break the line or drive the terminal.
+     */
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f) *at = '?';
+    fflush(stdout);
+    fprintf(stderr, "tokstep: %s\n", line);
+    exit(EXIT_BAD_INPUT);
+}
+
+void must(tks_status status) {
+    if (status != TKS_OK) die("%s", tks_last_error());
+}
+
+void *must_allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    if (!memory) die("out of memory for %zu items of %zu bytes", count, size);
+    return memory;
+}

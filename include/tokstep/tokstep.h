@@ -1,0 +1,22 @@
+/* tokstep: the kernels that a language model runs for every token. This header includes the rest.
+ *
+ * Every operation has the same three functions:
+ *
+ *     tks_topk_init(&args, sizeof args);          the struct's size, and every default
+ *     tks_topk_workspace(device, &args, &bytes);  scratch needed; fails if the call would
+ *     tks_topk(&exec, &args);                     queue the work
+ *
+ * An operation never allocates, synchronises or reads device memory from the host, so a graph can
+ * capture it. A refused call writes nothing. The library never prints, aborts or exits.
+ */
+#ifndef TOKSTEP_TOKSTEP_H
+#define TOKSTEP_TOKSTEP_H
+
+#include <tokstep/base.h>
+#include <tokstep/device.h>
+#include <tokstep/floor.h>
+#include <tokstep/runtime.h>
+#include <tokstep/softmax.h>
+#include <tokstep/topk.h>
+
+#endif

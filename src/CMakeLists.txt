@@ -1,0 +1,41 @@
+# The library: one set of objects, linked once shared and once static.
+add_library(tokstep_objects OBJECT
+  core/host.c core/parallel.c core/status.c core/types.c
+  ops/arguments.c ops/convert.c ops/device.c ops/floor.c ops/runtime.c ops/softmax.c ops/topk.c
+  reference/backend.c reference/floor.c reference/softmax.c reference/topk.c)
+target_include_directories(tokstep_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+
+add_library(tokstep SHARED $<TARGET_OBJECTS:tokstep_objects>)
+add_library(tokstep_static STATIC $<TARGET_OBJECTS:tokstep_objects>)
+add_library(tokstep::tokstep ALIAS tokstep)
+add_library(tokstep::tokstep_static ALIAS tokstep_static)
+
+# Gives both libraries a dependency.
+function(tokstep_link)
+  target_link_libraries(tokstep PRIVATE ${ARGN})
+  target_link_libraries(tokstep_static PRIVATE ${ARGN})
+endfunction()
+
+foreach(library tokstep tokstep_static)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tokstep LINKER_LANGUAGE C)
+endforeach()
+set_target_properties(tokstep PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_link_options(tokstep PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endif()
+
+if(TOKSTEP_OPENMP)
+  find_package(OpenMP COMPONENTS C)
+endif()
+if(OpenMP_C_FOUND)
+  separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_C_FLAGS}")
+  set_source_files_properties(core/parallel.c PROPERTIES COMPILE_OPTIONS "${openmp_flags}")
+  tokstep_link(${OpenMP_C_LIBRARIES})
+endif()
+tokstep_link(m)
+
+add_subdirectory(cpu)
+add_subdirectory(cuda)

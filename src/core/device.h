@@ -1,0 +1,59 @@
+/* What a back end fills in: a table of kernels and a table of runtime services. */
+#ifndef TKS_CORE_DEVICE_H
+#define TKS_CORE_DEVICE_H
+
+#include <tokstep/tokstep.h>
+
+#include "core/status.h"
+
+/* A workspace begins with counters that are zero between calls. Scratch follows, and holds
+ * anything. A kernel that needs any workspace counts this header in. */
+#define TKS_WORKSPACE_HEADER_BYTES 16384
+
+#define TKS_MAX_THREADS 1024
+
+/* Kernels get checked arguments at this library's struct size, with strides resolved, at least one
+ * row, and the workspace that they asked for. A workspace size never falls as a shape grows. */
+typedef struct tks_kernels {
+    size_t (*topk_workspace)(const tks_device *device, const tks_topk_args *args);
+    tks_status (*topk)(const tks_exec *exec, const tks_topk_args *args);
+    size_t (*softmax_workspace)(const tks_device *device, const tks_softmax_args *args);
+    tks_status (*softmax)(const tks_exec *exec, const tks_softmax_args *args);
+    tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
+} tks_kernels;
+
+/* The services behind <tokstep/runtime.h>. The graph functions are all null where there are none.
+ */
+typedef struct tks_runtime {
+    void (*close)(tks_device *device);
+    tks_status (*allocate)(const tks_device *device, size_t bytes, void **address);
+    void (*release)(const tks_device *device, void *address);
+    tks_status (*copy)(const tks_exec *exec, void *to, const void *from, size_t bytes);
+    tks_status (*zero)(const tks_exec *exec, void *address, size_t bytes);
+    tks_status (*stream_create)(const tks_device *device, void **stream);
+    void (*stream_destroy)(const tks_device *device, void *stream);
+    tks_status (*synchronize)(const tks_exec *exec);
+    tks_status (*graph_begin)(const tks_exec *exec);
+    tks_status (*graph_end)(const tks_exec *exec, void **graph);
+    void (*graph_destroy)(const tks_device *device, void *graph);
+    /* Waits and times the replay, unless `seconds` is null. */
+    tks_status (*graph_launch)(const tks_exec *exec, void *graph, double *seconds);
+} tks_runtime;
+
+struct tks_device {
+    tks_device_info info;
+    tks_kernels kernels;
+    const tks_runtime *runtime;
+    tks_parallel_for parallel_for;
+    void *pool;
+    void *state; /* the back end's own */
+};
+
+/* Runs task(job, i) for each i in [0, count) on the CPU device's threads. A single task runs on the
+ * calling thread. */
+TKS_C_LINKAGE void tks_parallel(const tks_device *device, int64_t count, tks_task task, void *job);
+
+/* The thread count that TKS_ALL_THREADS stands for. */
+TKS_C_LINKAGE int tks_default_threads(const tks_device_options *options);
+
+#endif

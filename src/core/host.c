@@ -1,0 +1,81 @@
+#include "core/host.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+enum { BUFFER_ALIGNMENT = 256 };
+
+static tks_status host_allocate(const tks_device *device, size_t bytes, void **address) {
+    /* Overcommit would grant a request that the zeroing below could not survive. */
+    const int64_t memory = device->info.memory_bytes;
+    if ((memory > 0 && bytes > (size_t)memory) || posix_memalign(address, BUFFER_ALIGNMENT, bytes))
+        return TKS_FAIL(TKS_DEVICE_FAILURE, "out of host memory for %zu bytes", bytes);
+    memset(*address, 0, bytes);
+    return TKS_OK;
+}
+
+static void host_release(const tks_device *device, void *address) { free(address); }
+
+static tks_status host_copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes);
+    return TKS_OK;
+}
+
+static tks_status host_zero(const tks_exec *exec, void *address, size_t bytes) {
+    memset(address, 0, bytes);
+    return TKS_OK;
+}
+
+static tks_status host_stream_create(const tks_device *device, void **stream) {
+    *stream = NULL;
+    return TKS_OK;
+}
+
+static void host_stream_destroy(const tks_device *device, void *stream) {}
+static tks_status host_synchronize(const tks_exec *exec) { return TKS_OK; }
+static void host_close(tks_device *device) {}
+
+static const tks_runtime host_runtime = {
+    .close = host_close,
+    .allocate = host_allocate,
+    .release = host_release,
+    .copy = host_copy,
+    .zero = host_zero,
+    .stream_create = host_stream_create,
+    .stream_destroy = host_stream_destroy,
+    .synchronize = host_synchronize,
+};
+
+static void describe_processor(tks_device_info *info) {
+    snprintf(info->model, sizeof info->model, "CPU");
+#ifdef __x86_64__
+    unsigned brand[13] = {0};
+    for (unsigned leaf = 0, *word = brand; leaf < 3; leaf++, word += 4)
+        __get_cpuid(0x80000002 + leaf, word, word + 1, word + 2, word + 3);
+    const char *text = (const char *)brand + strspn((const char *)brand, " ");
+    int length = (int)strlen(text);
+    while (length > 0 && text[length - 1] == ' ') length--;
+    if (length > 0) snprintf(info->model, sizeof info->model, "%.*s", length, text);
+#endif
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    const long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    info->cache_bytes = cache > 0 ? cache : 0;
+#endif
+    const long pages = sysconf(_SC_PHYS_PAGES);
+    info->memory_bytes = pages > 0 ? pages * sysconf(_SC_PAGESIZE) : 0;
+}
+
+void tks_host_open(tks_device *device, const tks_device_options *options) {
+    describe_processor(&device->info);
+    device->info.backend = TKS_BACKEND_CPU;
+    device->info.processors = options->threads == TKS_ALL_THREADS ? tks_default_threads(options)
+                                                                  : (int32_t)options->threads;
+    device->runtime = &host_runtime;
+    device->parallel_for = options->parallel_for;
+    device->pool = options->pool;
+}

@@ -1,0 +1,18 @@
+#include "core/types.h"
+
+const char *tks_type_name(tks_type type) {
+    switch (type) {
+    case TKS_F32:
+        return "f32";
+    case TKS_F16:
+        return "f16";
+    case TKS_BF16:
+        return "bf16";
+    default:
+        return NULL;
+    }
+}
+
+size_t tks_type_size(tks_type type) {
+    return tks_type_name(type) ? (size_t)tks_element_bytes(type) : 0;
+}

@@ -1,0 +1,97 @@
+#include "ops/arguments.h"
+
+#include <inttypes.h>
+
+#include "core/types.h"
+
+_Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tokstep needs a 64-bit host");
+
+void tks_struct_init(const tks_layout *layout, void *target, size_t size) {
+    if (!target || size < sizeof size) return;
+    memset(target, 0, size);
+    memcpy(target, layout->defaults, size < layout->size ? size : layout->size);
+    memcpy(target, &size, sizeof size);
+}
+
+tks_status tks_struct_read(const tks_layout *layout, const void *given, void *whole) {
+    TKS_TRY(tks_check_present(layout->name, given));
+    size_t size;
+    memcpy(&size, given, sizeof size);
+    if (size < layout->min_size || size % sizeof size)
+        return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                        "%s.size is %zu, but must be a multiple of 8 from %zu; call the struct's "
+                        "init function first",
+                        layout->name, size, layout->min_size);
+    if (size > layout->size)
+        return TKS_FAIL(
+            TKS_UNSUPPORTED,
+            "%s.size is %zu, but tokstep %s knows %zu bytes; the struct is from a newer "
+            "header, or its init function was not called",
+            layout->name, size, tks_version(), layout->size);
+    memcpy(whole, layout->defaults, layout->size);
+    memcpy(whole, given, size);
+    return TKS_OK;
+}
+
+static const tks_exec exec_defaults = {0};
+static const tks_layout exec_layout = {"tks_exec", &exec_defaults, sizeof exec_defaults,
+                                       offsetof(tks_exec, stream)};
+
+void tks_exec_init(tks_exec *exec, size_t size) { tks_struct_init(&exec_layout, exec, size); }
+
+tks_status tks_exec_read(const tks_exec *given, tks_exec *exec) {
+    TKS_TRY(tks_struct_read(&exec_layout, given, exec));
+    if (exec->flags & ~TKS_NO_DEPENDENT_LAUNCH)
+        return TKS_FAIL(TKS_INVALID_ARGUMENT, "exec.flags is 0x%" PRIx64 ", which has unknown bits",
+                        exec->flags);
+    return tks_check_present("exec.device", exec->device);
+}
+
+tks_status tks_check_present(const char *name, const void *pointer) {
+    return pointer ? TKS_OK : TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is null", name);
+}
+
+tks_status tks_check_aligned(const char *name, const void *pointer, size_t alignment) {
+    if (((uintptr_t)pointer & (alignment - 1)) == 0) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %p, but must be aligned to %zu bytes", name,
+                    pointer, alignment);
+}
+
+tks_status tks_check_array(const char *name, const void *pointer, size_t alignment) {
+    TKS_TRY(tks_check_present(name, pointer));
+    return tks_check_aligned(name, pointer, alignment);
+}
+
+tks_status tks_check_range(const char *name, int64_t value, int64_t low, int64_t high) {
+    if (value >= low && value <= high) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                    "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, name, value, low,
+                    high);
+}
+
+tks_status tks_check_type(const char *name, tks_type type) {
+    if (tks_type_size(type)) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %d, but must be TKS_F32, TKS_F16 or TKS_BF16",
+                    name, type);
+}
+
+tks_status tks_check_temperature(float temperature) {
+    if (tks_temperature_is_valid(temperature)) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "temperature is %g, but must be positive, from %g to %g",
+                    temperature, TKS_MIN_TEMPERATURE, TKS_MAX_TEMPERATURE);
+}
+
+tks_status tks_check_workspace(const tks_exec *exec, size_t needed) {
+    if (needed == 0) return TKS_OK;
+    if (exec->workspace_bytes < needed)
+        return TKS_FAIL(TKS_WORKSPACE_TOO_SMALL,
+                        "exec.workspace_bytes is %zu, but this call needs %zu",
+                        exec->workspace_bytes, needed);
+    return tks_check_array("exec.workspace", exec->workspace, TKS_WORKSPACE_ALIGNMENT);
+}
+
+tks_status tks_resolve_stride(const char *name, int64_t *stride, int64_t rows, int64_t width) {
+    if (*stride == TKS_DENSE) *stride = width;
+    const int64_t limit = INT64_MAX / 8 / (rows > 1 ? rows : 1);
+    return tks_check_range(name, *stride, -limit, limit);
+}

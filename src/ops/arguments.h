@@ -1,0 +1,35 @@
+/* The checks that operations share. Each names the argument in its message. */
+#ifndef TKS_OPS_ARGUMENTS_H
+#define TKS_OPS_ARGUMENTS_H
+
+#include "core/device.h"
+
+/* Describes a public struct that begins with its size and grows only at the end. */
+typedef struct tks_layout {
+    const char *name; /* "tks_topk_args" */
+    const void *defaults;
+    size_t size;     /* in this library */
+    size_t min_size; /* up to the last field that a caller must set */
+} tks_layout;
+
+/* Writes the defaults into a caller's struct of `size` bytes. */
+void tks_struct_init(const tks_layout *layout, void *target, size_t size);
+
+/* Copies a caller's struct, which may be older and shorter, over the defaults. */
+tks_status tks_struct_read(const tks_layout *layout, const void *given, void *whole);
+
+tks_status tks_exec_read(const tks_exec *given, tks_exec *exec);
+
+tks_status tks_check_present(const char *name, const void *pointer);
+tks_status tks_check_aligned(const char *name, const void *pointer, size_t alignment);
+/* Present and aligned. */
+tks_status tks_check_array(const char *name, const void *pointer, size_t alignment);
+tks_status tks_check_range(const char *name, int64_t value, int64_t low, int64_t high);
+tks_status tks_check_type(const char *name, tks_type type);
+tks_status tks_check_temperature(float temperature);
+tks_status tks_check_workspace(const tks_exec *exec, size_t needed);
+
+/* Replaces TKS_DENSE by `width`, and checks that every row's offset fits in an address. */
+tks_status tks_resolve_stride(const char *name, int64_t *stride, int64_t rows, int64_t width);
+
+#endif

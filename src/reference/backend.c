@@ -1,0 +1,38 @@
+#include "reference/backend.h"
+
+enum { ELEMENTS_PER_TASK = 1 << 16 };
+
+typedef struct row_job {
+    void (*compute)(const void *args, int64_t row);
+    const void *args;
+    int64_t rows, rows_per_task;
+} row_job;
+
+static void run_rows(void *opaque, int64_t task) {
+    const row_job *job = opaque;
+    const int64_t first = task * job->rows_per_task;
+    for (int64_t row = first; row < first + job->rows_per_task && row < job->rows; row++)
+        job->compute(job->args, row);
+}
+
+void tks_reference_rows(const tks_exec *exec, int64_t rows, int64_t width,
+                        void (*compute)(const void *args, int64_t row), const void *args) {
+    row_job job = {compute, args, rows, ELEMENTS_PER_TASK / width + 1};
+    tks_parallel(exec->device, (rows - 1) / job.rows_per_task + 1, run_rows, &job);
+}
+
+static size_t no_topk_workspace(const tks_device *device, const tks_topk_args *args) { return 0; }
+
+static size_t no_softmax_workspace(const tks_device *device, const tks_softmax_args *args) {
+    return 0;
+}
+
+void tks_reference_install(tks_kernels *kernels) {
+    *kernels = (tks_kernels){
+        .topk_workspace = no_topk_workspace,
+        .topk = tks_reference_topk,
+        .softmax_workspace = no_softmax_workspace,
+        .softmax = tks_reference_softmax,
+        .floor = tks_reference_floor,
+    };
+}

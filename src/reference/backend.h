@@ -1,0 +1,18 @@
+/* The reference: each operation's definition in plain C with double sums. It is the oracle for
+ * `tokstep check`, and the fallback on a processor with no tuned code. */
+#ifndef TKS_REFERENCE_BACKEND_H
+#define TKS_REFERENCE_BACKEND_H
+
+#include "core/device.h"
+
+void tks_reference_install(tks_kernels *kernels);
+
+tks_status tks_reference_topk(const tks_exec *exec, const tks_topk_args *args);
+tks_status tks_reference_softmax(const tks_exec *exec, const tks_softmax_args *args);
+tks_status tks_reference_floor(const tks_exec *exec, const tks_floor_args *args);
+
+/* Calls compute(args, row) for every row, on several threads if there is enough work. */
+void tks_reference_rows(const tks_exec *exec, int64_t rows, int64_t width,
+                        void (*compute)(const void *args, int64_t row), const void *args);
+
+#endif
