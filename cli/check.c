@@ -1,3 +1,251 @@
-#include "cli.h"
+/* `tokstep check`: poses each case once, runs it on every device, and reports. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
-int command_check(int argc, char **argv) { die("check is not written yet"); }
+#include "check/runs.h"
+#include "check/softmax.h"
+#include "check/topk.h"
+
+static const char usage[] =
+    "Usage: tokstep check [topk] [softmax] [OPTIONS]\n\n"
+    "Compares this machine's back ends with the reference, over odd shapes, layouts and values,\n"
+    "and checks that a row's bits never depend on its batch. No names: every operation.\n\n"
+    "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
+    "  --seed N       the seed for data, options and layouts (default 0)\n"
+    "  --quick        fewer and smaller cases\n"
+    "  --case N       run one case of the named operation, as a failure's report gives it\n"
+    "  --json         one object per failure, and one per operation and device\n";
+
+static const operation *const operations[] = {&topk_operation, &softmax_operation};
+enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
+
+typedef struct session {
+    bool named[OPERATIONS], quick, json;
+    const char *device;
+    int64_t seed, only_case; /* -1: all */
+    target reference;
+    subject *subjects;
+    size_t subject_count;
+} session;
+
+/* The command for the case that is running. Global, so that a crash can print it too. */
+static char repeat_command[160];
+static struct sigaction earlier_crash_action;
+
+static void report_crash(int signal_number) {
+    const char *const parts[] = {"\ntokstep: crashed; repeat: ", repeat_command, "\n"};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if (write(STDERR_FILENO, parts[i], strlen(parts[i])) < 0) break;
+    sigaction(signal_number, &earlier_crash_action, NULL); /* takes the fault when it recurs */
+}
+
+static void name_operation(session *run, const char *name) {
+    for (int i = 0; i < OPERATIONS; i++) {
+        if (strcmp(name, operations[i]->name) != 0) continue;
+        run->named[i] = true;
+        return;
+    }
+    die("unknown operation \"%s\"; see tokstep check --help", name);
+}
+
+static session parse(int argc, char **argv) {
+    session run = {.only_case = -1};
+    for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
+        if (option_flag(&args, "--json"))
+            run.json = true;
+        else if (option_flag(&args, "--quick"))
+            run.quick = true;
+        else if (option_value(&args, "--device"))
+            run.device = args.value;
+        else if (option_value(&args, "--seed"))
+            run.seed = value_as_integer(&args, 0, INT64_MAX);
+        else if (option_value(&args, "--case"))
+            run.only_case = value_as_integer(&args, 0, INT32_MAX);
+        else
+            name_operation(&run, operand(&args));
+    int named = 0;
+    for (int i = 0; i < OPERATIONS; i++) named += run.named[i];
+    if (run.only_case >= 0 && named != 1) die("--case needs the name of one operation");
+    for (int i = 0; i < OPERATIONS && named == 0; i++) run.named[i] = true;
+    return run;
+}
+
+static void open_devices(session *run) {
+    run->reference = target_open("cpu:reference", TKS_ALL_THREADS);
+    const size_t count = run->device ? 1 : tks_device_list(NULL, 0);
+    char(*names)[TKS_DEVICE_NAME_BYTES] = must_allocate(count, sizeof *names);
+    if (!run->device) tks_device_list(names, count);
+    run->subjects = must_allocate(count, sizeof *run->subjects);
+    for (size_t i = 0; i < count; i++) {
+        /* The reference is put to the test only where it is what users get. */
+        if (count > 1 && strcmp(names[i], run->reference.info.name) == 0) continue;
+        run->subjects[run->subject_count++] = subject_open(run->device ? run->device : names[i]);
+    }
+    free(names);
+}
+
+static int64_t distinct_rows(const planned_case *planned, bool quick) {
+    if (planned->style == STYLE_ONE_ROW) return 1;
+    if (planned->style == STYLE_KINDS) return LOGITS_KINDS + 1;
+    const int64_t affordable = (quick ? 1 << 15 : 1 << 17) / planned->width;
+    const int64_t least = quick && planned->style == STYLE_SAMPLE ? 2 : 3;
+    return affordable < least ? least : affordable > LOGITS_KINDS ? LOGITS_KINDS + 1 : affordable;
+}
+
+/* The first row is of an ordinary kind, and the rest are of all kinds in a random order. */
+static problem pose(session *run, const operation *op, const planned_case *planned,
+                    random_state *random) {
+    problem posed = problem_create(op, planned->type, planned->width, planned->k,
+                                   distinct_rows(planned, run->quick));
+    logits_kind unused[LOGITS_KINDS];
+    for (int i = 0; i < LOGITS_KINDS; i++) unused[i] = (logits_kind)i;
+    for (int64_t row = 0, left = LOGITS_KINDS; row < posed.distinct; row++) {
+        const bool is_ordinary = row == 0 || planned->style == STYLE_CHAIN;
+        const int64_t pick = random_below(random, is_ordinary ? LOGITS_ORDINARY_KINDS : left);
+        posed.kinds[row] = unused[pick];
+        if (!is_ordinary) unused[pick] = unused[--left];
+        logits_fill(posed.logits + row * posed.width, posed.width, posed.kinds[row], posed.type,
+                    posed.k ? posed.k : 16, random);
+    }
+    if (planned->style != STYLE_CHAIN && planned->style != STYLE_ONE_ROW) op->vary(&posed, random);
+    problem_solve(&posed, &run->reference);
+    return posed;
+}
+
+static void print_json_text(const char *key, const char *text) {
+    printf(",\"%s\":", key);
+    json_print_string(stdout, text, strlen(text));
+}
+
+static void report_failure(const session *run, const subject *tested, const problem *posed,
+                           int64_t number) {
+    char k[32] = "", shape[160];
+    if (posed->k) snprintf(k, sizeof k, ", k %" PRId64, posed->k);
+    snprintf(shape, sizeof shape, "%s, width %" PRId64 "%s, temperature %.9g%s%s",
+             tks_type_name(posed->type), posed->width, k, posed->temperature,
+             posed->log ? ", log" : "", posed->renormalize ? ", renormalize" : "");
+    if (run->json) {
+        printf("{\"kind\":\"failure\",\"operation\":\"%s\",\"device\":\"%s\",\"case\":%" PRId64,
+               posed->operation->name, tested->on.info.name, number);
+        print_json_text("problem", shape);
+        print_json_text("call", tested->call);
+        print_json_text("reason", tested->reason);
+        print_json_text("repeat", repeat_command);
+        puts("}");
+    } else if (tested->record.failures <= MAX_REPORTS || tested->is_lost) {
+        printf("FAILED %s on %s: %s\n  call:   %s\n  fault:  %s\n  repeat: %s\n",
+               posed->operation->name, tested->on.info.name, shape, tested->call, tested->reason,
+               repeat_command);
+    } else if (tested->record.failures <= 8 * MAX_REPORTS) {
+        printf("FAILED %s on %s: %s (--case %" PRId64 "): %.120s\n", posed->operation->name,
+               tested->on.info.name, shape, number, tested->reason);
+    }
+    fflush(stdout);
+}
+
+static void run_case(session *run, const operation *op, const planned_case *planned,
+                     int64_t number) {
+    random_state random = random_stream((uint64_t)run->seed, (uint64_t)number);
+    problem posed = pose(run, op, planned, &random);
+    for (size_t i = 0; i < run->subject_count; i++) {
+        subject *tested = &run->subjects[i];
+        if (tested->is_lost) continue;
+        snprintf(repeat_command, sizeof repeat_command,
+                 "tokstep check %s --device %s --seed %" PRId64 "%s --case %" PRId64, op->name,
+                 tested->on.info.name, run->seed, run->quick ? " --quick" : "", number);
+        tested->record.cases++;
+        if (planned->style == STYLE_CHAIN
+                ? run_chain(tested, &posed, random)
+                : run_batches(tested, &posed, planned->style, run->quick, random))
+            continue;
+        tested->record.failures++;
+        report_failure(run, tested, &posed, number);
+    }
+    problem_destroy(&posed);
+}
+
+static bool has_passed(const subject *tested) {
+    return !tested->record.failures && !tested->is_lost;
+}
+
+static void print_json_summary(const session *run, const operation *op, const subject *tested) {
+    const tally *record = &tested->record;
+    printf("{\"kind\":\"summary\",\"operation\":\"%s\",\"device\":\"%s\",\"seed\":%" PRId64
+           ",\"passed\":%s,\"cases\":%" PRId64 ",\"calls\":%" PRId64 ",\"failures\":%" PRId64
+           ",\"errors\":{",
+           op->name, tested->on.info.name, run->seed, has_passed(tested) ? "true" : "false",
+           record->cases, record->calls, record->failures);
+    for (int i = 0, printed = 0; i < MEASURES; i++) {
+        if (!record->errors.measured[i]) continue;
+        printf("%s\"%s\":{\"worst\":", printed++ ? "," : "", budgets[i].key);
+        json_print_number(stdout, record->errors.worst[i]);
+        printf(",\"budget\":%g}", budgets[i].limit);
+    }
+    puts("}}");
+}
+
+static void print_summary(const operation *op, const subject *tested) {
+    const tally *record = &tested->record;
+    printf("%s on %s: ", op->name, tested->on.info.name);
+    if (has_passed(tested))
+        printf("passed %" PRId64, record->cases);
+    else
+        printf("FAILED %" PRId64 " of %" PRId64, record->failures, record->cases);
+    printf(" case%s (%" PRId64 " calls)%s\n", record->cases == 1 ? "" : "s", record->calls,
+           tested->is_lost ? "; the rest could not run after the device's fault" : "");
+    for (int i = 0; i < MEASURES; i++)
+        if (record->errors.measured[i])
+            printf("  %-29s worst %-9.3g budget %g\n", budgets[i].title, record->errors.worst[i],
+                   budgets[i].limit);
+}
+
+static bool any_device_left(const session *run) {
+    for (size_t i = 0; i < run->subject_count; i++)
+        if (!run->subjects[i].is_lost) return true;
+    return false;
+}
+
+static bool check_operation(session *run, const operation *op) {
+    plan cases = {0};
+    op->plan(&cases);
+    if (run->only_case >= cases.count)
+        die("--case is %" PRId64 ", but those of %s go from 0 to %" PRId64, run->only_case,
+            op->name, cases.count - 1);
+    const bool shows_progress = isatty(STDERR_FILENO);
+    for (int64_t i = 0; i < cases.count && any_device_left(run); i++) {
+        if (run->only_case >= 0 ? i != run->only_case : run->quick && !cases.cases[i].is_quick)
+            continue;
+        if (shows_progress) fprintf(stderr, "%s %3" PRId64 "%%\r", op->name, 100 * i / cases.count);
+        run_case(run, op, &cases.cases[i], i);
+    }
+    free(cases.cases);
+
+    bool passed = true;
+    for (size_t i = 0; i < run->subject_count; i++) {
+        if (run->json)
+            print_json_summary(run, op, &run->subjects[i]);
+        else
+            print_summary(op, &run->subjects[i]);
+        passed = has_passed(&run->subjects[i]) && passed;
+        run->subjects[i].record = (tally){0};
+    }
+    fflush(stdout);
+    return passed;
+}
+
+int command_check(int argc, char **argv) {
+    session run = parse(argc, argv);
+    open_devices(&run);
+    const struct sigaction on_crash = {.sa_handler = report_crash};
+    sigaction(SIGSEGV, &on_crash, &earlier_crash_action);
+    bool passed = true;
+    for (int i = 0; i < OPERATIONS; i++)
+        if (run.named[i]) passed = check_operation(&run, operations[i]) && passed;
+    for (size_t i = 0; i < run.subject_count; i++) subject_close(&run.subjects[i]);
+    free(run.subjects);
+    target_close(&run.reference);
+    return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
+}

@@ -1,0 +1,120 @@
+#include "check/arena.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { COUNTER_BYTES = 16384 };
+
+size_t workspace_counter_bytes(size_t workspace_bytes) {
+    return workspace_bytes < COUNTER_BYTES ? workspace_bytes : COUNTER_BYTES;
+}
+
+static size_t past_guard(size_t offset) { return (offset + GUARD_BYTES + 255) / 256 * 256; }
+
+static bool shares_logits(const arena *layout, int array) {
+    return layout->in_place && layout->posed->arrays[array].may_replace_logits;
+}
+
+void arena_arrange(arena *layout) {
+    layout->workspace = GUARD_BYTES + TKS_WORKSPACE_ALIGNMENT;
+    size_t end = layout->workspace + layout->workspace_bytes;
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        const row_array *array = &layout->posed->arrays[i];
+        placement *place = &layout->places[i];
+        if (shares_logits(layout, i)) *place = layout->places[LOGITS_ARRAY];
+        if (!place->is_present || shares_logits(layout, i)) continue;
+        const int64_t stride = place->stride == TKS_DENSE ? array->length : place->stride;
+        place->step = stride * (int64_t)array->element_bytes;
+        const size_t lowest = past_guard(end) + (size_t)place->skew * array->element_bytes;
+        const size_t highest = lowest + (size_t)(imaxabs(place->step) * (layout->rows - 1));
+        place->first_row = stride < 0 ? highest : lowest;
+        end = highest + array_row_bytes(array);
+    }
+    layout->bytes = past_guard(end);
+}
+
+binding arena_binding(const arena *layout, char *memory) {
+    binding where = binding_create(layout->rows);
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        if (!layout->places[i].is_present) continue;
+        where.strides[i] = layout->places[i].stride;
+        if (memory) where.addresses[i] = memory + layout->places[i].first_row;
+    }
+    return where;
+}
+
+int64_t arena_distinct_row(const arena *layout, int64_t row) {
+    if (layout->places[LOGITS_ARRAY].stride == 0) row = 0;
+    return (layout->first_distinct + row) % layout->posed->distinct;
+}
+
+size_t arena_row_offset(const arena *layout, int array, int64_t row) {
+    return (size_t)((int64_t)layout->places[array].first_row + row * layout->places[array].step);
+}
+
+void arena_fill(const arena *layout, unsigned char *image) {
+    memset(image, layout->poison, layout->bytes);
+    memset(image + layout->workspace, 0, workspace_counter_bytes(layout->workspace_bytes));
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        const row_array *array = &layout->posed->arrays[i];
+        if (!layout->places[i].is_present || array->is_output) continue;
+        const size_t bytes = array_row_bytes(array);
+        for (int64_t row = 0; row < (layout->places[i].step ? layout->rows : 1); row++)
+            memcpy(image + arena_row_offset(layout, i, row),
+                   (const char *)array->rows + (size_t)arena_distinct_row(layout, row) * bytes,
+                   bytes);
+    }
+}
+
+/* Names a changed byte by the nearest row of any array. */
+static bool report_change(const arena *layout, subject *tested, size_t offset) {
+    const char *name = "the workspace";
+    int64_t from_start = (int64_t)offset - (int64_t)layout->workspace, nearest_row = -1;
+    int64_t length = (int64_t)layout->workspace_bytes;
+    int64_t distance = imaxabs(2 * from_start - length) - length;
+    for (int i = 0; i < MAX_ARRAYS; i++)
+        for (int64_t row = 0; layout->places[i].is_present && row < layout->rows; row++) {
+            const int64_t at = (int64_t)offset - (int64_t)arena_row_offset(layout, i, row);
+            const int64_t bytes = (int64_t)array_row_bytes(&layout->posed->arrays[i]);
+            if (imaxabs(2 * at - bytes) - bytes >= distance) continue;
+            distance = imaxabs(2 * at - bytes) - bytes;
+            name = layout->posed->arrays[i].name;
+            nearest_row = row;
+            from_start = at;
+            length = bytes;
+        }
+    const bool is_inside = from_start >= 0 && from_start < length;
+    const char *what = !is_inside        ? "a guard byte was written"
+                       : nearest_row < 0 ? "a counter was not left zero"
+                                         : "an input was written";
+    char row_name[32] = "";
+    if (nearest_row >= 0) snprintf(row_name, sizeof row_name, " row %" PRId64, nearest_row);
+    return subject_fail(
+        tested, "%s: byte %" PRId64 " of %s%s, which has %" PRId64 ", went from 0x%02x to 0x%02x",
+        what, from_start, name, row_name, length, tested->sent[offset], tested->received[offset]);
+}
+
+static bool is_unchanged(const arena *layout, subject *tested, size_t from, size_t to) {
+    const size_t at =
+        from + first_difference(tested->sent + from, tested->received + from, to - from);
+    return at == to || report_change(layout, tested, at);
+}
+
+bool arena_is_intact(const arena *layout, subject *tested) {
+    const size_t scratch = layout->workspace + workspace_counter_bytes(layout->workspace_bytes);
+    if (!is_unchanged(layout, tested, 0, scratch)) return false;
+    /* Walks up through memory, comparing all that lies between the rows that may be written. */
+    size_t from = layout->workspace + layout->workspace_bytes;
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        const row_array *array = &layout->posed->arrays[i];
+        const bool is_written = i == LOGITS_ARRAY ? layout->in_place : array->is_output;
+        if (!layout->places[i].is_present || !is_written || shares_logits(layout, i)) continue;
+        for (int64_t n = 0; n < layout->rows; n++) {
+            const int64_t row = layout->places[i].step < 0 ? layout->rows - 1 - n : n;
+            const size_t start = arena_row_offset(layout, i, row);
+            if (!is_unchanged(layout, tested, from, start)) return false;
+            from = start + array_row_bytes(array);
+        }
+    }
+    return is_unchanged(layout, tested, from, layout->bytes);
+}

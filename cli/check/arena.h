@@ -1,0 +1,54 @@
+/* Lays out one call's operands in a subject's memory, with guard bytes around each, and afterwards
+ * finds any byte that changed but should not have. */
+#ifndef TKS_CLI_CHECK_ARENA_H
+#define TKS_CLI_CHECK_ARENA_H
+
+#include "check/problem.h"
+#include "check/subject.h"
+
+enum { GUARD_BYTES = 4096 };
+
+typedef struct placement {
+    bool is_present;
+    int64_t skew;   /* elements past a multiple of 256 bytes */
+    int64_t stride; /* in elements, or TKS_DENSE */
+    /* Set by arena_arrange: */
+    size_t first_row; /* byte offset */
+    int64_t step;     /* bytes from row to row */
+} placement;
+
+typedef struct arena {
+    const problem *posed;
+    int64_t rows;
+    /* The batch holds the distinct rows in turn from this one, or this one alone if the logits'
+     * stride is 0. */
+    int64_t first_distinct;
+    bool in_place;
+    /* Fills guards, padding, outputs and scratch. As a logit it is NaN or huge, and as an index out
+     * of range, so a stray read shows, and so does a missing write. */
+    unsigned char poison;
+    placement places[MAX_ARRAYS];
+    size_t workspace_bytes;
+    /* Set by arena_arrange: */
+    size_t workspace, bytes;
+} arena;
+
+/* Gives every array and the workspace an offset. */
+void arena_arrange(arena *layout);
+
+/* The arrays' addresses in `memory`; with no memory, just the shape. */
+binding arena_binding(const arena *layout, char *memory);
+
+int64_t arena_distinct_row(const arena *layout, int64_t row);
+size_t arena_row_offset(const arena *layout, int array, int64_t row);
+
+/* Writes what the memory holds before the call. */
+void arena_fill(const arena *layout, unsigned char *image);
+
+/* Whether only outputs and scratch differ between what was sent and what was received. */
+bool arena_is_intact(const arena *layout, subject *tested);
+
+/* How many of a workspace's first bytes are counters, which are zero between calls. */
+size_t workspace_counter_bytes(size_t workspace_bytes);
+
+#endif

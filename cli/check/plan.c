@@ -1,0 +1,34 @@
+#include "check/plan.h"
+
+#include <stdlib.h>
+
+tks_type plan_type(int64_t turn) {
+    static const tks_type types[TYPES] = {TKS_F32, TKS_BF16, TKS_F16};
+    return types[turn % TYPES];
+}
+
+void plan_add(plan *cases, planned_case added) {
+    if (cases->count == cases->capacity) {
+        cases->capacity = 2 * cases->capacity + 256;
+        planned_case *grown = realloc(cases->cases, (size_t)cases->capacity * sizeof added);
+        if (!grown) die("out of memory");
+        cases->cases = grown;
+    }
+    if (added.k > added.width) added.k = added.width;
+    cases->cases[cases->count++] = added;
+}
+
+static bool is_power_of_two(int64_t size) { return (size & (size - 1)) == 0; }
+
+int plan_ladder(rung rungs[MAX_RUNGS], int64_t limit) {
+    int count = 0;
+    int64_t last = 0;
+    for (int64_t power = 2; power <= limit; power *= 2)
+        for (int64_t middle = power; middle < 2 * power; middle += power / 2)
+            for (int64_t size = middle - 1; size <= middle + 1 && size <= limit; size++) {
+                if (size <= last) continue;
+                rungs[count++] = (rung){size, is_power_of_two(size) || is_power_of_two(size - 1)};
+                last = size;
+            }
+    return count;
+}

@@ -1,0 +1,45 @@
+/* The list of an operation's cases. It is the same for every seed, device and level of effort, so a
+ * case's place in it names the case. */
+#ifndef TKS_CLI_CHECK_PLAN_H
+#define TKS_CLI_CHECK_PLAN_H
+
+#include "cli.h"
+
+typedef enum case_style {
+    STYLE_SAMPLE,     /* a few calls with random batch sizes and layouts */
+    STYLE_ONE_ROW,    /* a row so long that two calls must do */
+    STYLE_KINDS,      /* as STYLE_SAMPLE, on every kind of row however wide */
+    STYLE_BATCHES,    /* every batch size of the ladder */
+    STYLE_ALIGNMENTS, /* every element alignment */
+    STYLE_CHAIN       /* calls that feed each other with no wait between */
+} case_style;
+
+typedef struct planned_case {
+    case_style style;
+    tks_type type;
+    int64_t width, k; /* k is 0 where the operation has none */
+    bool is_quick;    /* part of --quick */
+} planned_case;
+
+typedef struct plan {
+    planned_case *cases;
+    int64_t count, capacity;
+} plan;
+
+enum { TYPES = 3, MAX_RUNGS = 160 };
+
+/* f32, bf16 and f16, round and round. */
+tks_type plan_type(int64_t turn);
+
+void plan_add(plan *cases, planned_case added);
+
+/* A size next to which a kernel may change its method. */
+typedef struct rung {
+    int64_t size;
+    bool is_quick; /* a power of two, or one more */
+} rung;
+
+/* Lists 2^n and 3 * 2^n, each with its two neighbours, from 1 to `limit`. Returns the count. */
+int plan_ladder(rung rungs[MAX_RUNGS], int64_t limit);
+
+#endif

@@ -1,0 +1,277 @@
+#include "check/runs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check/arena.h"
+
+/* Each is a little past a power of two, a multiple of a GPU's multiprocessors or a grid's limit. */
+static const int64_t batch_sizes[] = {1, 2, 3, 5, 9, 17, 33, 67, 133, 265, 530, 1100, 4500, 70000};
+
+typedef struct trial {
+    subject *tested;
+    const problem *posed;
+    random_state random;
+    /* What one call may cost: bytes of operands to move and compare, and logits to go through. */
+    int64_t max_bytes, max_logits;
+    unsigned char *first_results[MAX_ARRAYS]; /* of each distinct row */
+    int64_t *first_batch[MAX_ARRAYS];         /* the size of the batch they came from, or 0 */
+} trial;
+
+static arena plain_layout(trial *run, int64_t rows) {
+    arena layout = {.posed = run->posed, .rows = rows};
+    layout.poison = random_one_in(&run->random, 2) ? 0xff : 0x7b;
+    for (int i = 0; i < MAX_ARRAYS; i++)
+        layout.places[i] =
+            (placement){.is_present = run->posed->arrays[i].rows != NULL, .stride = TKS_DENSE};
+    return layout;
+}
+
+static int64_t some_stride(int64_t length, random_state *random) {
+    const int64_t odd = length + 1 + random_below(random, 19), aligned = (length + 64) / 64 * 64;
+    const int64_t strides[] = {TKS_DENSE, TKS_DENSE, odd, odd, aligned, -length, -odd, -aligned};
+    return RANDOM_CHOICE(random, strides);
+}
+
+static bool can_run_in_place(const problem *posed) {
+    for (int i = 0; i < MAX_ARRAYS; i++)
+        if (posed->arrays[i].may_replace_logits) return true;
+    return false;
+}
+
+static arena random_layout(trial *run, int64_t rows, bool repeat_one_row) {
+    random_state *random = &run->random;
+    arena layout = plain_layout(run, rows);
+    layout.first_distinct = random_below(random, run->posed->distinct);
+    const bool is_aligned = random_one_in(random, 3), drops_outputs = random_one_in(random, 3);
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        const row_array *array = &run->posed->arrays[i];
+        placement *place = &layout.places[i];
+        if (array->is_optional && drops_outputs) place->is_present = random_one_in(random, 2);
+        if (array->is_strided) place->stride = some_stride(array->length, random);
+        if (!is_aligned) place->skew = random_below(random, 64);
+    }
+    if (repeat_one_row) layout.places[LOGITS_ARRAY].stride = 0;
+    layout.in_place = !repeat_one_row && can_run_in_place(run->posed) && random_one_in(random, 3);
+    return layout;
+}
+
+static bool is_affordable(const trial *run, int64_t rows, bool repeat_one_row) {
+    int64_t row_bytes = 0;
+    for (int i = repeat_one_row ? LOGITS_ARRAY + 1 : LOGITS_ARRAY; i < MAX_ARRAYS; i++)
+        row_bytes += (int64_t)array_row_bytes(&run->posed->arrays[i]);
+    /* A row has a cost of its own, however narrow it is. */
+    return rows * (row_bytes + 256) <= run->max_bytes &&
+           rows * run->posed->width <= run->max_logits;
+}
+
+static void describe(subject *tested, const arena *layout, const variant *way, bool as_graph) {
+    tested->call[0] = '\0';
+    subject_describe(tested, "%" PRId64 " row%s%s, %s%s", layout->rows, layout->rows > 1 ? "s" : "",
+                     layout->in_place ? " in place" : "", way->name,
+                     as_graph ? ", as a graph" : "");
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        const row_array *array = &layout->posed->arrays[i];
+        const placement *place = &layout->places[i];
+        if (!place->is_present) continue;
+        subject_describe(tested, "; %s at 256n+%zu", array->name, place->first_row % 256);
+        if (place->stride != TKS_DENSE) subject_describe(tested, " stride %" PRId64, place->stride);
+    }
+}
+
+/* Names a row, with what it holds and its own parameters. */
+static bool fail_at_row(trial *run, const arena *layout, int array, int64_t row, const char *why) {
+    const problem *posed = run->posed;
+    const int64_t distinct = arena_distinct_row(layout, row);
+    char parameters[128] = "";
+    for (int i = LOGITS_ARRAY + 1; i < MAX_ARRAYS; i++) {
+        const row_array *input = &posed->arrays[i];
+        if (input->is_output || !input->rows) continue;
+        const double value = input->is_integer ? (double)((const int32_t *)input->rows)[distinct]
+                                               : ((const float *)input->rows)[distinct];
+        const size_t used = strlen(parameters);
+        snprintf(parameters + used, sizeof parameters - used, ", %s[] %.10g", input->name, value);
+    }
+    return subject_fail(run->tested, "%s of row %" PRId64 " (%s%s): %s", posed->arrays[array].name,
+                        row, logits_kind_name(posed->kinds[distinct]), parameters, why);
+}
+
+static bool verify_row(trial *run, const arena *layout, int array, int64_t row) {
+    const problem *posed = run->posed;
+    const int64_t distinct = arena_distinct_row(layout, row);
+    const size_t bytes = array_row_bytes(&posed->arrays[array]);
+    const unsigned char *got = run->tested->received + arena_row_offset(layout, array, row);
+    unsigned char *first = run->first_results[array] + (size_t)distinct * bytes;
+    int64_t *first_batch = &run->first_batch[array][distinct];
+    if (*first_batch && memcmp(got, first, bytes) == 0) return true;
+
+    verdict *errors = &run->tested->record.errors;
+    if (!posed->operation->judge(posed, array, distinct, got, errors))
+        return fail_at_row(run, layout, array, row, errors->reason);
+    if (*first_batch == 0) {
+        memcpy(first, got, bytes);
+        *first_batch = layout->rows;
+        return true;
+    }
+    const size_t size = posed->arrays[array].element_bytes;
+    const size_t element = first_difference(got, first, bytes) / size;
+    uint32_t now = 0, before = 0;
+    memcpy(&now, got + element * size, size);
+    memcpy(&before, first + element * size, size);
+    verdict_reject(errors,
+                   "not the same bits: element %zu is 0x%x, but was 0x%x in a batch of %" PRId64,
+                   element, now, before, *first_batch);
+    return fail_at_row(run, layout, array, row, errors->reason);
+}
+
+static bool verify(trial *run, const arena *layout, const tks_exec *exec) {
+    run->tested->record.calls++;
+    if (!subject_receive(run->tested, exec, layout->bytes)) return false;
+    if (!arena_is_intact(layout, run->tested)) return false;
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        if (!run->posed->arrays[i].is_output || !layout->places[i].is_present) continue;
+        for (int64_t row = 0; row < layout->rows; row++)
+            if (!verify_row(run, layout, i, row)) return false;
+    }
+    return true;
+}
+
+static bool send(trial *run, const arena *layout) {
+    arena_fill(layout, run->tested->sent);
+    return subject_send(run->tested, layout->bytes);
+}
+
+/* Records the call before its inputs exist, then replays it on two different sets of them. */
+static bool replay(trial *run, arena *layout, const tks_exec *exec, const binding *where) {
+    subject *tested = run->tested;
+    if (!subject_accepts(tested, tks_graph_begin(exec))) return false;
+    const tks_status launched = run->posed->operation->launch(exec, run->posed, where);
+    tks_graph *graph = NULL;
+    const tks_status ended = tks_graph_end(exec, &graph);
+    bool passed = subject_accepts(tested, launched == TKS_OK ? ended : launched);
+    for (int round = 0; round < 2 && passed; round++, layout->first_distinct++)
+        passed = send(run, layout) && subject_accepts(tested, tks_graph_launch(exec, graph)) &&
+                 verify(run, layout, exec);
+    tks_graph_destroy(graph);
+    return passed;
+}
+
+static bool call(trial *run, arena layout, const variant *way, bool as_graph) {
+    subject *tested = run->tested;
+    const problem *posed = run->posed;
+    tks_exec exec = way->exec;
+    binding where = arena_binding(&layout, NULL);
+    const tks_status sized =
+        posed->operation->workspace(exec.device, posed, &where, &layout.workspace_bytes);
+    arena_arrange(&layout);
+    describe(tested, &layout, way, as_graph);
+    if (!subject_accepts(tested, sized)) return false;
+
+    subject_reserve(tested, layout.bytes);
+    char *memory = tks_buffer_address(tested->memory);
+    where = arena_binding(&layout, memory);
+    exec.workspace = memory + layout.workspace;
+    exec.workspace_bytes = layout.workspace_bytes;
+    if (as_graph) return replay(run, &layout, &exec, &where);
+    return send(run, &layout) &&
+           subject_accepts(tested, posed->operation->launch(&exec, posed, &where)) &&
+           verify(run, &layout, &exec);
+}
+
+static bool call_some_way(trial *run, arena layout) {
+    const subject *tested = run->tested;
+    const variant *way = &tested->variants[random_below(&run->random, tested->variant_count)];
+    const bool as_graph = random_one_in(&run->random, 6) && tested->has_graphs && way->exec.stream;
+    return call(run, layout, way, as_graph);
+}
+
+/* One of the four largest batches that are affordable, if any is. */
+static bool call_large_batch(trial *run, bool repeat_one_row) {
+    int64_t count = 0;
+    while (count < COUNT_OF(batch_sizes) && is_affordable(run, batch_sizes[count], repeat_one_row))
+        count++;
+    if (count < 2) return true;
+    const int64_t rows = batch_sizes[count - 1 - random_below(&run->random, count < 4 ? 1 : 4)];
+    return call_some_way(run, random_layout(run, rows, repeat_one_row));
+}
+
+static bool sample_layouts(trial *run) {
+    const int64_t few = 2 + random_below(&run->random, run->posed->distinct);
+    return call_some_way(run, random_layout(run, 1, false)) &&
+           call_some_way(run, random_layout(run, few, false)) && call_large_batch(run, false) &&
+           call_large_batch(run, true);
+}
+
+static bool sweep_batch_sizes(trial *run) {
+    for (int i = 0; i < COUNT_OF(batch_sizes); i++) {
+        const bool repeat_one_row = !is_affordable(run, batch_sizes[i], false);
+        if (!is_affordable(run, batch_sizes[i], repeat_one_row)) break;
+        if (!call_some_way(run, random_layout(run, batch_sizes[i], repeat_one_row))) return false;
+    }
+    return true;
+}
+
+/* The logits at each place in a vector, with the outputs now at the same place and now elsewhere.
+ */
+static bool sweep_alignments(trial *run) {
+    const int64_t vector_bytes = run->posed->width < 1 << 16 ? 64 : 16;
+    for (int64_t skew = 0; skew < vector_bytes / (int64_t)tks_type_size(run->posed->type); skew++) {
+        arena alike = plain_layout(run, 1), apart = random_layout(run, 2, false);
+        for (int i = 0; i < MAX_ARRAYS; i++) alike.places[i].skew = skew;
+        apart.places[LOGITS_ARRAY].skew = skew;
+        if (!call_some_way(run, alike) || !call_some_way(run, apart)) return false;
+    }
+    return true;
+}
+
+static bool run_style(trial *run, case_style style) {
+    const subject *tested = run->tested;
+    if (!call(run, plain_layout(run, run->posed->distinct), &tested->variants[0], false))
+        return false;
+    switch (style) {
+    case STYLE_ONE_ROW:
+        return call(run, random_layout(run, 1, false), &tested->variants[1], false);
+    case STYLE_BATCHES:
+        return sweep_batch_sizes(run);
+    case STYLE_ALIGNMENTS:
+        return sweep_alignments(run);
+    case STYLE_KINDS:
+        for (int64_t row = 0; row < run->posed->distinct; row++) {
+            arena alone = random_layout(run, 1, false);
+            alone.first_distinct = row;
+            if (!call_some_way(run, alone)) return false;
+        }
+        return call_large_batch(run, true);
+    default:
+        return sample_layouts(run);
+    }
+}
+
+bool run_batches(subject *tested, const problem *posed, case_style style, bool quick,
+                 random_state random) {
+    /* A GPU takes far larger batches to fill than a CPU, and gets through them far sooner. */
+    const bool is_cpu = tested->on.info.backend == TKS_BACKEND_CPU;
+    trial run = {tested, posed, random, .max_bytes = 2 << 20,
+                 .max_logits = is_cpu ? 1 << 20 : 1 << 28};
+    if (style == STYLE_BATCHES) {
+        run.max_bytes *= is_cpu || quick ? 16 : can_run_in_place(posed) ? 96 : 24;
+        run.max_logits *= 16;
+    }
+    if (quick) {
+        run.max_bytes /= 2;
+        run.max_logits /= is_cpu ? 4 : 16;
+    }
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        if (!posed->arrays[i].is_output) continue;
+        const size_t distinct = (size_t)posed->distinct;
+        run.first_results[i] = must_allocate(distinct, array_row_bytes(&posed->arrays[i]));
+        run.first_batch[i] = must_allocate(distinct, sizeof(int64_t));
+    }
+    const bool passed = run_style(&run, style);
+    for (int i = 0; i < MAX_ARRAYS; i++) {
+        free(run.first_results[i]);
+        free(run.first_batch[i]);
+    }
+    return passed;
+}

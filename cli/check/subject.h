@@ -1,0 +1,61 @@
+/* A device under test: its memory, the ways to run a call on it, and its record so far. */
+#ifndef TKS_CLI_CHECK_SUBJECT_H
+#define TKS_CLI_CHECK_SUBJECT_H
+
+#include "check/verdict.h"
+
+enum { MAX_VARIANTS = 5 };
+
+/* A way to run a call that must not change its bits. */
+typedef struct variant {
+    const char *name;
+    tks_exec exec;
+    tks_device *own_device; /* null if it uses the target's */
+} variant;
+
+typedef struct tally {
+    int64_t cases, calls, failures;
+    verdict errors;
+} tally;
+
+typedef struct subject {
+    target on;
+    variant variants[MAX_VARIANTS]; /* the first is the ordinary way */
+    int variant_count;
+    bool has_graphs;
+    bool is_lost; /* it reported a fault, after which nothing runs on it */
+
+    /* One block of device memory for all of a call's operands, with two host images of it. */
+    tks_buffer *memory;
+    unsigned char *sent, *received;
+    size_t capacity;
+
+    tally record;     /* for the current operation */
+    char call[512];   /* the latest call, in words */
+    char reason[512]; /* why it failed */
+} subject;
+
+subject subject_open(const char *name);
+void subject_close(subject *tested);
+
+/* Makes room for `bytes`. The contents are lost. */
+void subject_reserve(subject *tested, size_t bytes);
+
+/* Sets the reason, and returns false. */
+bool subject_fail(subject *tested, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Whether the status is TKS_OK. If not, the library's message becomes the reason. */
+bool subject_accepts(subject *tested, tks_status status);
+
+/* Copy the first `bytes` of `sent` to the device, and of the device to `received`. */
+bool subject_send(subject *tested, size_t bytes);
+bool subject_receive(subject *tested, const tks_exec *after, size_t bytes);
+
+/* Adds to the description of the latest call. */
+void subject_describe(subject *tested, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The offset of the first byte that differs, or `bytes`. */
+size_t first_difference(const void *one, const void *other, size_t bytes);
+
+#endif

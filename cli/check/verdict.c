@@ -1,0 +1,99 @@
+#include "check/verdict.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#define F32_BUDGET 1e-5
+
+enum { CHUNK = 1024 };
+
+const budget budgets[MEASURES] = {
+    [MEASURE_PROBABILITY] = {"probability", "probabilities, relative", F32_BUDGET},
+    [MEASURE_LOGARITHM] = {"logarithm", "logarithms, relative above 1", F32_BUDGET},
+    [MEASURE_SUM] = {"sum", "sums, relative", F32_BUDGET},
+    [MEASURE_ULP] = {"ulp", "16-bit outputs, in ULPs", 1},
+};
+
+bool verdict_reject(verdict *result, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(result->reason, sizeof result->reason, format, values);
+    va_end(values);
+    return false;
+}
+
+static double larger(double a, double b) { return a > b ? a : b; }
+
+/* The spacing of a 16-bit type's values around `value`. */
+static double unit_in_last_place(tks_type type, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= 0x7f800000;
+    float binade;
+    memcpy(&binade, &bits, sizeof binade);
+    return type == TKS_F16 ? larger(binade, 0x1p-14) * 0x1p-10 : larger(binade, 0x1p-126) * 0x1p-7;
+}
+
+static double error_of(measure quantity, tks_type type, float got, float expected) {
+    if (got == expected || (isnan(got) && isnan(expected))) return 0;
+    if (isnan(got) || !isfinite(expected)) return INFINITY;
+    double distance = fabs((double)got - expected);
+    if (isinf(got)) {
+        /* Overflow is rounding to the value that would follow the type's largest. */
+        const double beyond = type == TKS_F16 ? 0x1p16 : 0x1p128;
+        distance = larger(0, beyond - (got > 0 ? expected : -expected));
+    }
+    const double scale = larger(fabsf(expected), quantity == MEASURE_LOGARITHM ? 1 : 1e-12);
+    if (type == TKS_F32) return distance / scale;
+    /* Near zero, one ULP of a 16-bit type would ask for more than is asked of f32. */
+    return distance / larger(unit_in_last_place(type, expected), F32_BUDGET * scale);
+}
+
+static void widen(float *values, tks_type type, const void *array, int64_t first, int64_t count) {
+    const char *from = (const char *)array + (size_t)first * tks_type_size(type);
+    must(tks_convert(values, TKS_F32, from, type, count));
+}
+
+bool verdict_close(verdict *result, measure quantity, tks_type type, const void *got,
+                   const float *expected, int64_t count) {
+    const measure unit = type == TKS_F32 ? quantity : MEASURE_ULP;
+    double worst = 0;
+    int64_t worst_at = 0, wrong = 0;
+    float values[CHUNK];
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        const int64_t length = count - first < CHUNK ? count - first : CHUNK;
+        widen(values, type, got, first, length);
+        for (int64_t i = 0; i < length; i++) {
+            const double error = error_of(quantity, type, values[i], expected[first + i]);
+            wrong += error > budgets[unit].limit;
+            if (error <= worst) continue;
+            worst = error;
+            worst_at = first + i;
+        }
+    }
+    result->measured[unit] = true;
+    result->worst[unit] = larger(result->worst[unit], worst);
+    if (wrong == 0) return true;
+    widen(values, type, got, worst_at, 1);
+    return verdict_reject(result,
+                          "element %" PRId64 " is %.9g, not %.9g: error %.3g, budget %g (%" PRId64
+                          " of %" PRId64 " are over)",
+                          worst_at, values[0], expected[worst_at], worst, budgets[unit].limit,
+                          wrong, count);
+}
+
+bool verdict_masks(verdict *result, tks_type type, const void *got, const float *expected,
+                   const float *logits, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        /* A NaN logit whose result is not NaN lies past its row's length. */
+        if (logits[i] > -INFINITY || isnan(expected[i])) continue;
+        float value;
+        widen(&value, type, got, i, 1);
+        if (value != expected[i])
+            return verdict_reject(result, "element %" PRId64 " is masked, but is %.9g, not %g", i,
+                                  value, expected[i]);
+    }
+    return true;
+}

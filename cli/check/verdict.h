@@ -1,0 +1,40 @@
+/* Compares results with the reference's, under the error budgets of the public headers. */
+#ifndef TKS_CLI_CHECK_VERDICT_H
+#define TKS_CLI_CHECK_VERDICT_H
+
+#include "cli.h"
+
+typedef enum measure {
+    MEASURE_PROBABILITY,
+    MEASURE_LOGARITHM,
+    MEASURE_SUM,
+    MEASURE_ULP,
+    MEASURES
+} measure;
+
+typedef struct budget {
+    const char *key, *title; /* for JSON, and for people */
+    double limit;
+} budget;
+
+extern const budget budgets[MEASURES];
+
+typedef struct verdict {
+    bool measured[MEASURES];
+    double worst[MEASURES];
+    char reason[256]; /* why the latest comparison that failed did */
+} verdict;
+
+/* Sets the reason, and returns false. */
+bool verdict_reject(verdict *result, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Whether `count` values of `type` are within the budget for `quantity`, or for 16-bit types within
+ * one unit in the last place. NaN and infinities must be where the reference has them. */
+bool verdict_close(verdict *result, measure quantity, tks_type type, const void *got,
+                   const float *expected, int64_t count);
+
+/* Whether each masked logit's value is exactly the reference's, which no budget excuses. */
+bool verdict_masks(verdict *result, tks_type type, const void *got, const float *expected,
+                   const float *logits, int64_t count);
+
+#endif
