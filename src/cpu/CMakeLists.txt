@@ -1,1 +1,22 @@
-# Adds the SIMD kernels to tokstep_objects, and defines TKS_WITH_X86 there when it does.
+# The SIMD kernels: the same sources, compiled once per instruction set over simd/<isa>.h.
+function(tokstep_add_isa isa)
+  set(target tokstep_${isa})
+  add_library(${target} OBJECT floor.c install.c select.c softmax.c sort.c topk.c)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
+  target_compile_definitions(${target} PRIVATE TKS_ISA=${isa} TKS_ISA_HEADER="cpu/simd/${isa}.h")
+  target_compile_options(${target} PRIVATE ${ARGN})
+  foreach(library tokstep tokstep_static)
+    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
+  endforeach()
+endfunction()
+
+# The compiler's answer, unlike CMAKE_SYSTEM_PROCESSOR, follows flags that change the target.
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" TOKSTEP_TARGETS_X86_64)
+if(TOKSTEP_TARGETS_X86_64)
+  target_sources(tokstep_objects PRIVATE x86.c)
+  target_compile_definitions(tokstep_objects PRIVATE TKS_WITH_X86)
+  set(avx2_flags -mavx2 -mfma -mf16c -mpopcnt)
+  tokstep_add_isa(avx2 ${avx2_flags})
+  tokstep_add_isa(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()

@@ -1,0 +1,14 @@
+/* The entry points that each instruction set's compilation defines. */
+#ifndef TKS_CPU_KERNELS_H
+#define TKS_CPU_KERNELS_H
+
+#include "core/device.h"
+#include "cpu/simd.h"
+
+size_t PER_ISA(topk_workspace)(const tks_device *device, const tks_topk_args *args);
+tks_status PER_ISA(topk)(const tks_exec *exec, const tks_topk_args *args);
+size_t PER_ISA(softmax_workspace)(const tks_device *device, const tks_softmax_args *args);
+tks_status PER_ISA(softmax)(const tks_exec *exec, const tks_softmax_args *args);
+tks_status PER_ISA(floor)(const tks_exec *exec, const tks_floor_args *args);
+
+#endif

@@ -1,0 +1,21 @@
+/* Exact selection of a row's k best, given the maximum of each group of neighbours. */
+#ifndef TKS_CPU_SELECT_H
+#define TKS_CPU_SELECT_H
+
+#include "cpu/simd.h"
+
+enum { MAX_GROUPS = 8192 };
+
+typedef struct grouped_row {
+    const void *logits;
+    tks_type type;
+    int64_t length;
+    int64_t group_length; /* a power of two from LANES */
+    int64_t groups;       /* the last may be short */
+    float *maxima;        /* [groups]; NaN counts as -inf */
+} grouped_row;
+
+/* Writes the indices of the k best logits, best first. */
+void PER_ISA(select_best)(const grouped_row *row, int64_t k, int32_t *best);
+
+#endif

@@ -1,0 +1,139 @@
+/* cpu/simd.h for AVX2 with FMA and F16C. */
+#ifndef TKS_CPU_SIMD_AVX2_H
+#define TKS_CPU_SIMD_AVX2_H
+
+#include "cpu/simd/x86.h"
+
+typedef __m256 vf;
+typedef __m256i vi;
+typedef __m256d vkey;
+enum { LANES = 8, KEY_LANES = 4 };
+
+INLINE vf vf_set(float x) { return _mm256_set1_ps(x); }
+INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+
+/* The instruction returns its second operand if either is NaN. */
+INLINE vf vf_max(vf x, vf bound) { return _mm256_max_ps(x, bound); }
+INLINE vf vf_max_or_nan(vf x, vf bound) { return _mm256_max_ps(bound, x); }
+INLINE vf vf_min(vf x, vf bound) { return _mm256_min_ps(x, bound); }
+
+INLINE vf vf_bits_to_exponent(vf x) { return (vf)_mm256_slli_epi32((vi)x, 23); }
+INLINE vf vf_subtract_bits(vf a, vf b) { return (vf)_mm256_sub_epi32((vi)a, (vi)b); }
+
+INLINE uint32_t vf_at_least(vf a, vf b) {
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+
+INLINE uint32_t vf_above(vf a, vf b) {
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ));
+}
+
+INLINE vf widen(__m128i x, tks_type type) {
+    if (type == TKS_F16) return _mm256_cvtph_ps(x);
+    /* The broadcast is free as part of a load, which leaves one shuffle. */
+    const vi spread = _mm256_setr_epi32(0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080,
+                                        0x0b0a8080, 0x0d0c8080, 0x0f0e8080);
+    return (vf)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(x), spread);
+}
+
+INLINE __m128i narrow(vf x, tks_type type) {
+    if (type == TKS_F16) return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+    const vi rounded = _mm256_add_epi32((vi)x, _mm256_set1_epi32(0x8000));
+    const vi upper = _mm256_shuffle_epi8(rounded, _mm256_set1_epi64x(0x0f0e0b0a07060302));
+    return _mm_blend_epi32(_mm256_castsi256_si128(upper), _mm256_extracti128_si256(upper, 1), 0xc);
+}
+
+INLINE vi first_lanes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+INLINE vf vf_load(const void *from, tks_type type) {
+    return type == TKS_F32 ? _mm256_loadu_ps(from) : widen(_mm_loadu_si128(from), type);
+}
+
+INLINE vf vf_load_first(const void *from, tks_type type, int64_t count) {
+    vf x;
+    if (type == TKS_F32) {
+        x = _mm256_maskload_ps(from, first_lanes(count));
+    } else {
+        /* Masks are 32 bits wide: load whole pairs, and put the last element everywhere else. */
+        const __m128i pairs = _mm256_castsi256_si128(first_lanes(count / 2));
+        const __m128i last = _mm_set1_epi16(((const int16_t *)from)[count - 1]);
+        x = widen(_mm_blendv_epi8(last, _mm_maskload_epi32(from, pairs), pairs), type);
+    }
+    return _mm256_blendv_ps(vf_set(-INFINITY), x, (vf)first_lanes(count));
+}
+
+INLINE void vf_store(void *to, tks_type type, vf x) {
+    if (type == TKS_F32)
+        _mm256_storeu_ps(to, x);
+    else
+        _mm_storeu_si128(to, narrow(x, type));
+}
+
+/* In pieces of 16, 8, 4 and 2 bytes: masked stores are microcoded on AMD's processors. */
+INLINE void vf_store_first(void *to, tks_type type, vf x, int64_t count) {
+    const int64_t bytes = count * tks_element_bytes(type);
+    __m128i rest = type == TKS_F32 ? _mm256_castsi256_si128((vi)x) : narrow(x, type);
+    if (type == TKS_F32 && (bytes & 16)) {
+        _mm_storeu_si128(to, rest);
+        to = (char *)to + 16, rest = _mm256_extracti128_si256((vi)x, 1);
+    }
+    uint64_t word = (uint64_t)_mm_cvtsi128_si64(rest);
+    if (bytes & 8) {
+        memcpy(to, &word, 8);
+        to = (char *)to + 8, word = (uint64_t)_mm_extract_epi64(rest, 1);
+    }
+    if (bytes & 4) {
+        memcpy(to, &word, 4);
+        to = (char *)to + 4, word >>= 32;
+    }
+    if (bytes & 2) memcpy(to, &word, 2);
+}
+
+INLINE void vf_stream(void *to, tks_type type, vf x) {
+    if (type == TKS_F32)
+        _mm256_stream_ps(to, x);
+    else
+        _mm_stream_si128(to, narrow(x, type));
+}
+
+INLINE float vf_reduce_max(vf x) { return reduce_256(REDUCE_MAX, x); }
+INLINE float vf_reduce_sum(vf x) { return reduce_256(REDUCE_SUM, x); }
+
+INLINE void vf_reduce_max_each(float *to, const vf *bundle) {
+    reduce_each_256(REDUCE_MAX, to, bundle);
+}
+
+INLINE void vf_reduce_sum_each(float *to, const vf *bundle) {
+    reduce_each_256(REDUCE_SUM, to, bundle);
+}
+
+INLINE vi vi_zero(void) { return _mm256_setzero_si256(); }
+INLINE int32_t vi_reduce_sum(vi x) { return sum_integers_256(x); }
+
+INLINE vi vi_count_at_least(vi counts, vf a, vf b) {
+    return _mm256_sub_epi32(counts, (vi)_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+
+INLINE vf vf_where_count_reaches(vi counts, int32_t least, vf x) {
+    const vi short_of = _mm256_cmpgt_epi32(_mm256_set1_epi32(least), counts);
+    return _mm256_blendv_ps(x, vf_set(-INFINITY), (vf)short_of);
+}
+
+INLINE vkey vkey_load(const uint64_t *from) { return (vkey)_mm256_loadu_si256((const void *)from); }
+INLINE void vkey_store(uint64_t *to, vkey x) { _mm256_storeu_si256((void *)to, (vi)x); }
+INLINE vkey vkey_max(vkey a, vkey b) { return _mm256_max_pd(a, b); }
+INLINE vkey vkey_min(vkey a, vkey b) { return _mm256_min_pd(a, b); }
+
+INLINE vkey vkey_swap_lanes(vkey x, int mask) {
+    if (mask & 1) x = _mm256_permute_pd(x, 5);
+    return mask & 2 ? _mm256_permute2f128_pd(x, x, 1) : x;
+}
+
+INLINE vkey vkey_select(int bit, vkey clear, vkey set) {
+    return bit == 1 ? _mm256_blend_pd(clear, set, 0xa) : _mm256_blend_pd(clear, set, 0xc);
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* Which instruction sets the processor has and the operating system saves the registers of. */
+#include <cpuid.h>
+
+#include "cpu/backend.h"
+
+enum {
+    STATE_AVX = 0x06,   /* XCR0: the XMM registers and the upper halves of YMM */
+    STATE_AVX512 = 0xe0 /* the mask registers, the upper halves of ZMM, and ZMM16 to 31 */
+};
+
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+static bool supports(unsigned leaf7_features, unsigned saved_state) {
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx)) return false;
+    if (!has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT)) return false;
+    __asm__ volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+    if (!has_all(eax, saved_state)) return false;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ebx, leaf7_features);
+}
+
+bool tks_cpu_has_avx2(void) { return supports(bit_AVX2, STATE_AVX); }
+
+bool tks_cpu_has_avx512(void) {
+    return supports(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL,
+                    STATE_AVX | STATE_AVX512);
+}
