@@ -1,3 +1,184 @@
-#include "cli.h"
+/* `tokstep bench`: times each case beside its floor, verifies it, and reports. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
-int command_bench(int argc, char **argv) { die("bench is not written yet"); }
+#include "bench/data.h"
+#include "bench/timer.h"
+
+static const char usage[] =
+    "Usage: tokstep bench [CASE...] [OPTIONS]\n\n"
+    "Times the kernels beside the floor: a plain read of as many bytes, or for softmax a copy.\n"
+    "A time is printed only once the outputs have been verified against the reference.\n\n"
+    "A CASE is a name from --list, the start of some (topk, softmax/1024), or a shape:\n"
+    "topk/ROWSxVOCAB/kK/TYPE or softmax/ROWSxWIDTH/TYPE, in f32, f16 or bf16. Default: all.\n\n"
+    "  --device NAME          default: the best one present\n"
+    "  --threads N            on a CPU; default: all\n"
+    "  --data ORDER           random (default), ascending, descending or equal\n"
+    "  --no-dependent-launch  launch every kernel, the floor's too, the ordinary way\n"
+    "  --once                 for a profiler: make three direct calls each of the kernel, the\n"
+    "                         naive method and the floor, and time nothing\n"
+    "  --list                 print the cases' names, and run nothing\n"
+    "  --json                 one object per case\n";
+
+/* Slots are capped so that a tiny shape's graph stays a reasonable size. */
+enum { MAX_SLOTS = 8192, ONCE_CALLS = 3 };
+#define FIRST_WARM_UP_SECONDS 0.4 /* for an idle device's clocks to rise */
+#define WARM_UP_SECONDS 0.04
+
+typedef struct session {
+    case_list list;
+    const char *device;
+    int64_t threads;
+    data_order order;
+    bool json, only_list, once, no_dependent_launch;
+    target on, reference;
+    double warm_up_seconds;
+} session;
+
+typedef struct timing {
+    int64_t bytes;
+    double us, floor_us, naive_us;
+} timing;
+
+static session parse(int argc, char **argv) {
+    session run = {.threads = TKS_ALL_THREADS, .warm_up_seconds = FIRST_WARM_UP_SECONDS};
+    for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
+        if (option_flag(&args, "--json"))
+            run.json = true;
+        else if (option_flag(&args, "--list"))
+            run.only_list = true;
+        else if (option_flag(&args, "--once"))
+            run.once = true;
+        else if (option_flag(&args, "--no-dependent-launch"))
+            run.no_dependent_launch = true;
+        else if (option_value(&args, "--device"))
+            run.device = args.value;
+        else if (option_value(&args, "--threads"))
+            run.threads = value_as_integer(&args, 1, 1024);
+        else if (!option_value(&args, "--data"))
+            case_list_add(&run.list, operand(&args));
+        else if (!data_order_from_name(args.value, &run.order))
+            die("--data is \"%s\", but must be random, ascending, descending or equal", args.value);
+    if (run.list.count == 0) case_list_add(&run.list, "");
+    return run;
+}
+
+static double measure_step(session *run, const rotation *slots, bench_step step) {
+    if (run->once) {
+        for (int call = 0; call < ONCE_CALLS; call++) must(step(slots, call % slots->count));
+        must(tks_synchronize(&run->on.exec));
+        return 0;
+    }
+    const double us = time_step(slots, step, run->warm_up_seconds);
+    run->warm_up_seconds = WARM_UP_SECONDS;
+    return us;
+}
+
+/* What is verified is what the timed calls themselves wrote. */
+static bool measure_case(session *run, const rotation *slots, timing *times, verdict *result) {
+    times->bytes = rotation_bytes_moved(slots);
+    times->us = measure_step(run, slots, rotation_run_operation);
+    if (!rotation_verify(slots, false, result)) return false;
+    if (slots->timed->of->naive) {
+        times->naive_us = measure_step(run, slots, slots->timed->of->naive);
+        verdict naive = {0};
+        if (!rotation_verify(slots, true, &naive))
+            return verdict_reject(result, "in the naive method, %s", naive.reason);
+    }
+    times->floor_us = measure_step(run, slots, rotation_run_floor);
+    return true;
+}
+
+static double gigabytes_per_second(const timing *times) {
+    return (double)times->bytes / times->us * 1e-3;
+}
+
+static void print_json(const session *run, const bench_case *timed, const timing *times,
+                       const char *fault) {
+    printf("{\"case\":\"%s\",\"device\":\"%s\",\"data\":\"%s\",", timed->name, run->on.info.name,
+           data_order_name(run->order));
+    if (run->on.info.backend == TKS_BACKEND_CPU)
+        printf("\"threads\":%d", run->on.info.processors);
+    else
+        printf("\"dependent_launch\":%s", run->no_dependent_launch ? "false" : "true");
+    printf(",\"verified\":%s", fault ? "false" : "true");
+    if (fault) {
+        fputs(",\"reason\":", stdout);
+        json_print_string(stdout, fault, strlen(fault));
+    } else if (!run->once) {
+        printf(",\"bytes\":%" PRId64 ",\"us\":%.6g,\"gb_per_s\":%.6g,\"floor_us\":%.6g,"
+               "\"floor_ratio\":%.4g",
+               times->bytes, times->us, gigabytes_per_second(times), times->floor_us,
+               times->us / times->floor_us);
+        if (timed->of->naive) printf(",\"naive_us\":%.6g", times->naive_us);
+    }
+    puts("}");
+}
+
+static void print_heading(const session *run) {
+    const tks_device_info *info = &run->on.info;
+    printf("%s (%s", info->name, info->model);
+    if (info->backend == TKS_BACKEND_CPU)
+        printf(", %d thread%s", info->processors, info->processors == 1 ? "" : "s");
+    else if (run->no_dependent_launch)
+        printf(", no dependent launch");
+    printf("), %s data\n", data_order_name(run->order));
+    if (run->once) return;
+    printf("%-28s %10s %8s %10s %8s %10s %8s\n", "case", "us", "GB/s", "floor us", "x floor",
+           "naive us", "speed-up");
+}
+
+static void print_line(const session *run, const bench_case *timed, const timing *times,
+                       const char *fault) {
+    printf("%-28s ", timed->name);
+    if (fault) {
+        printf("FAILED: %s", fault);
+    } else if (run->once) {
+        printf("verified");
+    } else {
+        printf("%10.2f %8.1f %10.2f %8.2f", times->us, gigabytes_per_second(times), times->floor_us,
+               times->us / times->floor_us);
+        if (timed->of->naive) printf(" %10.2f %8.2f", times->naive_us, times->naive_us / times->us);
+    }
+    puts("");
+}
+
+static bool run_case(session *run, const bench_case *timed) {
+    problem posed = problem_create(timed->of->operation, timed->type, timed->width, timed->k,
+                                   data_distinct_rows(timed, run->order));
+    rotation slots = rotation_plan(&run->on, timed, &posed, run->once ? ONCE_CALLS : MAX_SLOTS);
+    data_fill(&posed, run->order);
+    problem_solve(&posed, &run->reference);
+    rotation_fill(&slots);
+    timing times = {0};
+    verdict result = {0};
+    const bool passed = measure_case(run, &slots, &times, &result);
+    (run->json ? print_json : print_line)(run, timed, &times, passed ? NULL : result.reason);
+    fflush(stdout);
+    rotation_destroy(&slots);
+    problem_destroy(&posed);
+    return passed;
+}
+
+static bool run_cases(session *run) {
+    run->on = target_open(run->device, run->threads);
+    run->reference = target_open("cpu:reference", run->threads);
+    if (run->no_dependent_launch) run->on.exec.flags |= TKS_NO_DEPENDENT_LAUNCH;
+    if (!run->json) print_heading(run);
+    bool passed = true;
+    for (size_t i = 0; i < run->list.count; i++)
+        passed = run_case(run, &run->list.cases[i]) && passed;
+    target_close(&run->on);
+    target_close(&run->reference);
+    return passed;
+}
+
+int command_bench(int argc, char **argv) {
+    session run = parse(argc, argv);
+    for (size_t i = 0; i < run.list.count && run.only_list; i++)
+        printf(run.json ? "{\"case\":\"%s\"}\n" : "%s\n", run.list.cases[i].name);
+    const bool passed = run.only_list || run_cases(&run);
+    free(run.list.cases);
+    return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
+}

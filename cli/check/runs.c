@@ -1,10 +1,10 @@
 #include "check/runs.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "check/arena.h"
+#include "check/ledger.h"
 
 /* Each is a little past a power of two, a multiple of a GPU's multiprocessors or a grid's limit. */
 static const int64_t batch_sizes[] = {1, 2, 3, 5, 9, 17, 33, 67, 133, 265, 530, 1100, 4500, 70000};
@@ -15,8 +15,7 @@ typedef struct trial {
     random_state random;
     /* What one call may cost: bytes of operands to move and compare, and logits to go through. */
     int64_t max_bytes, max_logits;
-    unsigned char *first_results[MAX_ARRAYS]; /* of each distinct row */
-    int64_t *first_batch[MAX_ARRAYS];         /* the size of the batch they came from, or 0 */
+    ledger seen;
 } trial;
 
 static arena plain_layout(trial *run, int64_t rows) {
@@ -81,7 +80,7 @@ static void describe(subject *tested, const arena *layout, const variant *way, b
 }
 
 /* Names a row, with what it holds and its own parameters. */
-static bool fail_at_row(trial *run, const arena *layout, int array, int64_t row, const char *why) {
+static bool fail_at_row(trial *run, const arena *layout, int array, int64_t row) {
     const problem *posed = run->posed;
     const int64_t distinct = arena_distinct_row(layout, row);
     char parameters[128] = "";
@@ -94,35 +93,8 @@ static bool fail_at_row(trial *run, const arena *layout, int array, int64_t row,
         snprintf(parameters + used, sizeof parameters - used, ", %s[] %.10g", input->name, value);
     }
     return subject_fail(run->tested, "%s of row %" PRId64 " (%s%s): %s", posed->arrays[array].name,
-                        row, logits_kind_name(posed->kinds[distinct]), parameters, why);
-}
-
-static bool verify_row(trial *run, const arena *layout, int array, int64_t row) {
-    const problem *posed = run->posed;
-    const int64_t distinct = arena_distinct_row(layout, row);
-    const size_t bytes = array_row_bytes(&posed->arrays[array]);
-    const unsigned char *got = run->tested->received + arena_row_offset(layout, array, row);
-    unsigned char *first = run->first_results[array] + (size_t)distinct * bytes;
-    int64_t *first_batch = &run->first_batch[array][distinct];
-    if (*first_batch && memcmp(got, first, bytes) == 0) return true;
-
-    verdict *errors = &run->tested->record.errors;
-    if (!posed->operation->judge(posed, array, distinct, got, errors))
-        return fail_at_row(run, layout, array, row, errors->reason);
-    if (*first_batch == 0) {
-        memcpy(first, got, bytes);
-        *first_batch = layout->rows;
-        return true;
-    }
-    const size_t size = posed->arrays[array].element_bytes;
-    const size_t element = first_difference(got, first, bytes) / size;
-    uint32_t now = 0, before = 0;
-    memcpy(&now, got + element * size, size);
-    memcpy(&before, first + element * size, size);
-    verdict_reject(errors,
-                   "not the same bits: element %zu is 0x%x, but was 0x%x in a batch of %" PRId64,
-                   element, now, before, *first_batch);
-    return fail_at_row(run, layout, array, row, errors->reason);
+                        row, logits_kind_name(posed->kinds[distinct]), parameters,
+                        run->tested->record.errors.reason);
 }
 
 static bool verify(trial *run, const arena *layout, const tks_exec *exec) {
@@ -131,8 +103,12 @@ static bool verify(trial *run, const arena *layout, const tks_exec *exec) {
     if (!arena_is_intact(layout, run->tested)) return false;
     for (int i = 0; i < MAX_ARRAYS; i++) {
         if (!run->posed->arrays[i].is_output || !layout->places[i].is_present) continue;
-        for (int64_t row = 0; row < layout->rows; row++)
-            if (!verify_row(run, layout, i, row)) return false;
+        for (int64_t row = 0; row < layout->rows; row++) {
+            const void *got = run->tested->received + arena_row_offset(layout, i, row);
+            if (!ledger_verify(&run->seen, i, arena_distinct_row(layout, row), got, layout->rows,
+                               &run->tested->record.errors))
+                return fail_at_row(run, layout, i, row);
+        }
     }
     return true;
 }
@@ -262,16 +238,8 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
         run.max_bytes /= 2;
         run.max_logits /= is_cpu ? 4 : 16;
     }
-    for (int i = 0; i < MAX_ARRAYS; i++) {
-        if (!posed->arrays[i].is_output) continue;
-        const size_t distinct = (size_t)posed->distinct;
-        run.first_results[i] = must_allocate(distinct, array_row_bytes(&posed->arrays[i]));
-        run.first_batch[i] = must_allocate(distinct, sizeof(int64_t));
-    }
+    run.seen = ledger_create(posed);
     const bool passed = run_style(&run, style);
-    for (int i = 0; i < MAX_ARRAYS; i++) {
-        free(run.first_results[i]);
-        free(run.first_batch[i]);
-    }
+    ledger_destroy(&run.seen);
     return passed;
 }

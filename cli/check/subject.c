@@ -104,10 +104,3 @@ void subject_describe(subject *tested, const char *format, ...) {
     vsnprintf(tested->call + used, sizeof tested->call - used, format, values);
     va_end(values);
 }
-
-size_t first_difference(const void *one, const void *other, size_t bytes) {
-    if (memcmp(one, other, bytes) == 0) return bytes;
-    size_t at = 0;
-    while (((const char *)one)[at] == ((const char *)other)[at]) at++;
-    return at;
-}

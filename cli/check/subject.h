@@ -55,7 +55,4 @@ bool subject_receive(subject *tested, const tks_exec *after, size_t bytes);
 void subject_describe(subject *tested, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* The offset of the first byte that differs, or `bytes`. */
-size_t first_difference(const void *one, const void *other, size_t bytes);
-
 #endif

@@ -97,3 +97,10 @@ bool verdict_masks(verdict *result, tks_type type, const void *got, const float 
     }
     return true;
 }
+
+size_t first_difference(const void *one, const void *other, size_t bytes) {
+    if (memcmp(one, other, bytes) == 0) return bytes;
+    size_t at = 0;
+    while (((const char *)one)[at] == ((const char *)other)[at]) at++;
+    return at;
+}

@@ -37,4 +37,7 @@ bool verdict_close(verdict *result, measure quantity, tks_type type, const void 
 bool verdict_masks(verdict *result, tks_type type, const void *got, const float *expected,
                    const float *logits, int64_t count);
 
+/* The offset of the first byte that differs, or `bytes`. */
+size_t first_difference(const void *one, const void *other, size_t bytes);
+
 #endif

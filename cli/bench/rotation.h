@@ -1,0 +1,39 @@
+/* A case's operands on the device, in enough copies (slots) that no call finds its own in a cache.
+ * Slot after slot, the rows repeat the problem's distinct rows in turn. */
+#ifndef TKS_CLI_BENCH_ROTATION_H
+#define TKS_CLI_BENCH_ROTATION_H
+
+#include "bench/cases.h"
+
+typedef struct rotation {
+    target *on;
+    const bench_case *timed;
+    const problem *posed;
+    int64_t count; /* of slots */
+    tks_buffer *buffers[MAX_ARRAYS];
+    size_t slot_bytes[MAX_ARRAYS]; /* multiples of 256; 0 for an array that is not used */
+    tks_buffer *spare;
+} rotation;
+
+/* Sizes the slots, at most `max_count` of them. Dies if they cannot fit on the device. */
+rotation rotation_plan(target *on, const bench_case *timed, const problem *posed,
+                       int64_t max_count);
+
+/* Allocates the slots and the workspace, and fills in the logits. */
+void rotation_fill(rotation *slots);
+void rotation_destroy(rotation *slots);
+
+/* One slot's logits, and the outputs whose bits are set. */
+binding rotation_binding(const rotation *slots, int64_t slot, unsigned outputs);
+
+/* The operation itself, and the floor for as many bytes. */
+tks_status rotation_run_operation(const rotation *slots, int64_t slot);
+tks_status rotation_run_floor(const rotation *slots, int64_t slot);
+
+/* What the floor moves in one call: the logits, twice if it copies them. */
+int64_t rotation_bytes_moved(const rotation *slots);
+
+/* Checks every row of every slot that the operation, or its naive form, has written. */
+bool rotation_verify(const rotation *slots, bool is_naive, verdict *result);
+
+#endif
