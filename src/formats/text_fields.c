@@ -1,0 +1,115 @@
+#include "formats/text_fields.h"
+
+#include <string.h>
+
+#include "formats/number.h"
+
+static bool is_blank(char byte) { return byte == ' ' || byte == '\t'; }
+static bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+static bool is_letter(char byte) { return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z'; }
+static bool is_among(char byte, const char *set) { return byte && strchr(set, byte); }
+
+static tks_span trim_start(tks_span text, const char *set) {
+    while (text.length && is_among(text.bytes[0], set)) text = tks_span_after(text, 1);
+    return text;
+}
+
+static tks_span trim_end(tks_span text, const char *set) {
+    while (text.length && is_among(text.bytes[text.length - 1], set)) text.length--;
+    return text;
+}
+
+static tks_span trim_blanks(tks_span text) {
+    while (text.length && is_blank(text.bytes[0])) text = tks_span_after(text, 1);
+    while (text.length && is_blank(text.bytes[text.length - 1])) text.length--;
+    return text;
+}
+
+/* What a spreadsheet writes for a failed formula: #N/A, #DIV/0!, #NAME? */
+static bool starts_with_cell_error(tks_span text) {
+    if (tks_span_starts_with(text, "#N/A") || tks_span_starts_with(text, "#NV")) return true;
+    if (!tks_span_starts_with(text, "#")) return false;
+    const tks_span rest = trim_start(text, "#ABCDEFGHIJKLMNOPQRSTUVWXYZ/0_");
+    return rest.length && is_among(rest.bytes[0], text.length - rest.length > 3 ? "!?,;" : "");
+}
+
+tks_span tks_line_content(tks_span line) {
+    const tks_span text = trim_blanks(line), nothing = {line.bytes, 0};
+    if (trim_start(text, " \t,;\"\x1a").length == 0) return nothing;
+    if (text.bytes[0] == '#' && !starts_with_cell_error(text)) return nothing;
+    if (tks_span_starts_with(text, "```")) return nothing;
+    if (text.bytes[0] != '[') return line;
+    /* A list that does not close on its line keeps its bracket, and is refused for it. */
+    const tks_span list = trim_end(text, ", ");
+    return list.bytes[list.length - 1] == ']' ? trim_end(trim_start(list, "[ "), "] ") : line;
+}
+
+char tks_guess_separator(tks_span line, char decimal_mark) {
+    line = trim_end(trim_start(line, " "), " \t");
+    bool quoted = false, tab = false, comma = false, lone_comma = false, spaced_values = false;
+    char previous = 0, previous_visible = 0;
+    for (size_t i = 0; i < line.length; previous = line.bytes[i++]) {
+        const char byte = line.bytes[i];
+        if (byte == '"') quoted = !quoted;
+        if (quoted) continue;
+        if (byte == ';') return ';';
+        tab |= byte == '\t';
+        comma |= byte == ',';
+        /* A decimal comma has a digit on each side. */
+        lone_comma |= byte == ',' &&
+                      !(is_digit(previous) && i + 1 < line.length && is_digit(line.bytes[i + 1]));
+        spaced_values |= previous == ' ' && is_among(byte, "0123456789+-.") &&
+                         is_among(previous_visible, "0123456789.");
+        if (byte != ' ') previous_visible = byte;
+    }
+    if (lone_comma || (comma && !tab && !spaced_values && decimal_mark != ',')) return ',';
+    return tab && !spaced_values ? '\t' : ' ';
+}
+
+tks_fields tks_fields_of(tks_span line, char separator) {
+    const char trailing[] = {' ', '\t', separator, '\0'};
+    line = trim_end(line, trailing);
+    return (tks_fields){separator == ' ' ? trim_blanks(line) : line, separator};
+}
+
+bool tks_fields_next(tks_fields *fields, tks_span *field) {
+    const tks_span rest = fields->rest;
+    if (rest.length == 0) return false;
+    const char separator = fields->separator, other = separator == ' ' ? '\t' : separator;
+    size_t length = 0;
+    for (bool quoted = false; length < rest.length; length++) {
+        const char byte = rest.bytes[length];
+        if (byte == '"') quoted = !quoted;
+        if ((byte == separator || byte == other) && !quoted) break;
+    }
+    fields->rest = tks_span_after(rest, length + (length < rest.length));
+    if (separator == ' ') fields->rest = trim_blanks(fields->rest);
+
+    *field = trim_blanks((tks_span){rest.bytes, length});
+    if (field->length >= 2 && field->bytes[0] == '"' && field->bytes[field->length - 1] == '"')
+        *field = trim_blanks((tks_span){field->bytes + 1, field->length - 2});
+    return true;
+}
+
+bool tks_field_is_like_value(tks_span field) {
+    static const char *const missing[] = {"n/a", "na", "null", "none", "-", "...", NULL};
+    tks_number number;
+    if (tks_parse_number(field, &number)) return true;
+    if (tks_span_is_any(field, missing) || starts_with_cell_error(field)) return true;
+    /* A name has a letter before its first digit, and no fraction: token_1, but not f(1.5). */
+    bool named = false;
+    for (size_t i = 0; i < field.length; i++) {
+        const char byte = field.bytes[i];
+        const bool fraction = i >= 2 && field.bytes[i - 1] == '.' && is_digit(field.bytes[i - 2]);
+        if (is_digit(byte) && (!named || fraction)) return true;
+        named |= is_letter(byte) || (unsigned char)byte >= 0xe3 ||
+                 ((unsigned char)byte >= 0xc3 && (unsigned char)byte < 0xe2);
+    }
+    return false;
+}
+
+bool tks_field_names_rows(tks_span field) {
+    static const char *const names[] = {"",    "Unnamed: 0", "index",    "idx",      "id",
+                                        "row", "step",       "position", "token_id", NULL};
+    return tks_span_is_any(field, names);
+}
