@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
+#include "check/poser.h"
 #include "check/runs.h"
 #include "check/softmax.h"
 #include "check/topk.h"
@@ -23,10 +27,9 @@ static const operation *const operations[] = {&topk_operation, &softmax_operatio
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {
-    bool named[OPERATIONS], quick, json;
+    bool named[OPERATIONS], json;
     const char *device;
-    int64_t seed, only_case; /* -1: all */
-    target reference;
+    selection wanted;
     subject *subjects;
     size_t subject_count;
 } session;
@@ -52,67 +55,38 @@ static void name_operation(session *run, const char *name) {
 }
 
 static session parse(int argc, char **argv) {
-    session run = {.only_case = -1};
+    session run = {.wanted.only_case = -1};
     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
         if (option_flag(&args, "--json"))
             run.json = true;
         else if (option_flag(&args, "--quick"))
-            run.quick = true;
+            run.wanted.quick = true;
         else if (option_value(&args, "--device"))
             run.device = args.value;
         else if (option_value(&args, "--seed"))
-            run.seed = value_as_integer(&args, 0, INT64_MAX);
+            run.wanted.seed = value_as_integer(&args, 0, INT64_MAX);
         else if (option_value(&args, "--case"))
-            run.only_case = value_as_integer(&args, 0, INT32_MAX);
+            run.wanted.only_case = value_as_integer(&args, 0, INT32_MAX);
         else
             name_operation(&run, operand(&args));
     int named = 0;
     for (int i = 0; i < OPERATIONS; i++) named += run.named[i];
-    if (run.only_case >= 0 && named != 1) die("--case needs the name of one operation");
+    if (run.wanted.only_case >= 0 && named != 1) die("--case needs the name of one operation");
     for (int i = 0; i < OPERATIONS && named == 0; i++) run.named[i] = true;
     return run;
 }
 
 static void open_devices(session *run) {
-    run->reference = target_open("cpu:reference", TKS_ALL_THREADS);
     const size_t count = run->device ? 1 : tks_device_list(NULL, 0);
     char(*names)[TKS_DEVICE_NAME_BYTES] = must_allocate(count, sizeof *names);
     if (!run->device) tks_device_list(names, count);
     run->subjects = must_allocate(count, sizeof *run->subjects);
     for (size_t i = 0; i < count; i++) {
         /* The reference is put to the test only where it is what users get. */
-        if (count > 1 && strcmp(names[i], run->reference.info.name) == 0) continue;
+        if (count > 1 && strcmp(names[i], "cpu:reference") == 0) continue;
         run->subjects[run->subject_count++] = subject_open(run->device ? run->device : names[i]);
     }
     free(names);
-}
-
-static int64_t distinct_rows(const planned_case *planned, bool quick) {
-    if (planned->style == STYLE_ONE_ROW) return 1;
-    if (planned->style == STYLE_KINDS) return LOGITS_KINDS + 1;
-    const int64_t affordable = (quick ? 1 << 15 : 1 << 17) / planned->width;
-    const int64_t least = quick && planned->style == STYLE_SAMPLE ? 2 : 3;
-    return affordable < least ? least : affordable > LOGITS_KINDS ? LOGITS_KINDS + 1 : affordable;
-}
-
-/* The first row is of an ordinary kind, and the rest are of all kinds in a random order. */
-static problem pose(session *run, const operation *op, const planned_case *planned,
-                    random_state *random) {
-    problem posed = problem_create(op, planned->type, planned->width, planned->k,
-                                   distinct_rows(planned, run->quick));
-    logits_kind unused[LOGITS_KINDS];
-    for (int i = 0; i < LOGITS_KINDS; i++) unused[i] = (logits_kind)i;
-    for (int64_t row = 0, left = LOGITS_KINDS; row < posed.distinct; row++) {
-        const bool is_ordinary = row == 0 || planned->style == STYLE_CHAIN;
-        const int64_t pick = random_below(random, is_ordinary ? LOGITS_ORDINARY_KINDS : left);
-        posed.kinds[row] = unused[pick];
-        if (!is_ordinary) unused[pick] = unused[--left];
-        logits_fill(posed.logits + row * posed.width, posed.width, posed.kinds[row], posed.type,
-                    posed.k ? posed.k : 16, random);
-    }
-    if (planned->style != STYLE_CHAIN && planned->style != STYLE_ONE_ROW) op->vary(&posed, random);
-    problem_solve(&posed, &run->reference);
-    return posed;
 }
 
 static void print_json_text(const char *key, const char *text) {
@@ -146,25 +120,23 @@ static void report_failure(const session *run, const subject *tested, const prob
     fflush(stdout);
 }
 
-static void run_case(session *run, const operation *op, const planned_case *planned,
-                     int64_t number) {
-    random_state random = random_stream((uint64_t)run->seed, (uint64_t)number);
-    problem posed = pose(run, op, planned, &random);
+static void run_case(session *run, const posed_case *next) {
+    const problem *posed = &next->posed;
     for (size_t i = 0; i < run->subject_count; i++) {
         subject *tested = &run->subjects[i];
         if (tested->is_lost) continue;
         snprintf(repeat_command, sizeof repeat_command,
-                 "tokstep check %s --device %s --seed %" PRId64 "%s --case %" PRId64, op->name,
-                 tested->on.info.name, run->seed, run->quick ? " --quick" : "", number);
+                 "tokstep check %s --device %s --seed %" PRId64 "%s --case %" PRId64,
+                 posed->operation->name, tested->on.info.name, run->wanted.seed,
+                 run->wanted.quick ? " --quick" : "", next->number);
         tested->record.cases++;
-        if (planned->style == STYLE_CHAIN
-                ? run_chain(tested, &posed, random)
-                : run_batches(tested, &posed, planned->style, run->quick, random))
+        if (next->style == STYLE_CHAIN
+                ? run_chain(tested, posed, next->random)
+                : run_batches(tested, posed, next->style, run->wanted.quick, next->random))
             continue;
         tested->record.failures++;
-        report_failure(run, tested, &posed, number);
+        report_failure(run, tested, posed, next->number);
     }
-    problem_destroy(&posed);
 }
 
 static bool has_passed(const subject *tested) {
@@ -176,7 +148,7 @@ static void print_json_summary(const session *run, const operation *op, const su
     printf("{\"kind\":\"summary\",\"operation\":\"%s\",\"device\":\"%s\",\"seed\":%" PRId64
            ",\"passed\":%s,\"cases\":%" PRId64 ",\"calls\":%" PRId64 ",\"failures\":%" PRId64
            ",\"errors\":{",
-           op->name, tested->on.info.name, run->seed, has_passed(tested) ? "true" : "false",
+           op->name, tested->on.info.name, run->wanted.seed, has_passed(tested) ? "true" : "false",
            record->cases, record->calls, record->failures);
     for (int i = 0, printed = 0; i < MEASURES; i++) {
         if (!record->errors.measured[i]) continue;
@@ -211,16 +183,18 @@ static bool any_device_left(const session *run) {
 static bool check_operation(session *run, const operation *op) {
     plan cases = {0};
     op->plan(&cases);
-    if (run->only_case >= cases.count)
-        die("--case is %" PRId64 ", but those of %s go from 0 to %" PRId64, run->only_case,
+    if (run->wanted.only_case >= cases.count)
+        die("--case is %" PRId64 ", but those of %s go from 0 to %" PRId64, run->wanted.only_case,
             op->name, cases.count - 1);
     const bool shows_progress = isatty(STDERR_FILENO);
-    for (int64_t i = 0; i < cases.count && any_device_left(run); i++) {
-        if (run->only_case >= 0 ? i != run->only_case : run->quick && !cases.cases[i].is_quick)
-            continue;
-        if (shows_progress) fprintf(stderr, "%s %3" PRId64 "%%\r", op->name, 100 * i / cases.count);
-        run_case(run, op, &cases.cases[i], i);
+    poser *ahead = poser_start(op, &cases, run->wanted);
+    for (posed_case next; any_device_left(run) && poser_next(ahead, &next);) {
+        if (shows_progress)
+            fprintf(stderr, "%s %3" PRId64 "%%\r", op->name, 100 * next.number / cases.count);
+        run_case(run, &next);
+        problem_destroy(&next.posed);
     }
+    poser_stop(ahead);
     free(cases.cases);
 
     bool passed = true;
@@ -236,8 +210,19 @@ static bool check_operation(session *run, const operation *op) {
     return passed;
 }
 
+/* Every case allocates megabytes and frees them. Unless they are kept, page faults take a fifth of
+ * the run. */
+static void keep_freed_memory(void) {
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 512 << 20);
+#endif
+}
+
 int command_check(int argc, char **argv) {
     session run = parse(argc, argv);
+    keep_freed_memory();
     open_devices(&run);
     const struct sigaction on_crash = {.sa_handler = report_crash};
     sigaction(SIGSEGV, &on_crash, &earlier_crash_action);
@@ -246,6 +231,5 @@ int command_check(int argc, char **argv) {
         if (run.named[i]) passed = check_operation(&run, operations[i]) && passed;
     for (size_t i = 0; i < run.subject_count; i++) subject_close(&run.subjects[i]);
     free(run.subjects);
-    target_close(&run.reference);
     return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
 }

@@ -86,14 +86,18 @@ bool verdict_close(verdict *result, measure quantity, tks_type type, const void 
 
 bool verdict_masks(verdict *result, tks_type type, const void *got, const float *expected,
                    const float *logits, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
+    float values[CHUNK];
+    for (int64_t i = 0, first = 0, end = 0; i < count; i++) {
         /* A NaN logit whose result is not NaN lies past its row's length. */
         if (logits[i] > -INFINITY || isnan(expected[i])) continue;
-        float value;
-        widen(&value, type, got, i, 1);
-        if (value != expected[i])
+        if (i >= end) {
+            first = i;
+            end = count - i < CHUNK ? count : i + CHUNK;
+            widen(values, type, got, first, end - first);
+        }
+        if (values[i - first] != expected[i])
             return verdict_reject(result, "element %" PRId64 " is masked, but is %.9g, not %g", i,
-                                  value, expected[i]);
+                                  values[i - first], expected[i]);
     }
     return true;
 }
