@@ -94,8 +94,8 @@ static void check_captions(const file_job *job, int64_t rows, bool all) {
     const int64_t count = tks_labels_count(job->row_labels);
     if (rows == count || (rows < count && !all)) return;
     meter_erase();
-    die("%s has %" PRId64 " labels, but %s has %s%" PRId64 " rows", job->row_labels_path, count,
-        job->path, all ? "" : "at least ", rows);
+    die("%s has %" PRId64 " labels, but %s has %s%" PRId64 " row%s", job->row_labels_path, count,
+        job->path, all ? "" : "at least ", rows, rows == 1 ? "" : "s");
 }
 
 void file_job_open(file_job *job) {

@@ -1,0 +1,22 @@
+foreach(name fortran number)
+  add_executable(test_formats_${name} test_${name}.c)
+  target_link_libraries(test_formats_${name} PRIVATE tokstep_formats)
+  add_test(NAME files/${name} COMMAND test_formats_${name})
+endforeach()
+
+# The rest drive the program, with Python's standard library alone.
+find_program(TOKSTEP_PYTHON python3)
+foreach(name demo labels large npy options output safetensors text)
+  if(TOKSTEP_PYTHON)
+    add_test(NAME files/${name} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+  else()
+    add_test(NAME files/${name} COMMAND sh -c "echo needs python3; exit ${TOKSTEP_SKIP_STATUS}")
+  endif()
+  set_tests_properties(files/${name} PROPERTIES SKIP_RETURN_CODE ${TOKSTEP_SKIP_STATUS}
+    ENVIRONMENT "TOKSTEP=$<TARGET_FILE:tokstep_cli>;TOKSTEP_SANITIZED=$<BOOL:${TOKSTEP_SANITIZE}>")
+endforeach()
+
+option(TOKSTEP_FUZZ "Build the file readers' libFuzzer targets; needs clang" OFF)
+if(TOKSTEP_FUZZ)
+  add_subdirectory(../fuzz ../fuzz)
+endif()

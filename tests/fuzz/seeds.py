@@ -1,0 +1,31 @@
+"""Writes each fuzz target's first inputs to FOLDER/TARGET/.
+
+Usage: PYTHONPATH=tests/files python3 tests/fuzz/seeds.py FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+from samples import TEXTS, VALUES, VOCABULARIES, npy, safetensors
+
+SEEDS = {
+    "labels": [content.encode() for content, _ in VOCABULARIES.values()],
+    "npy": [
+        npy(VALUES * 4, shape, dtype, fortran, version)
+        for shape in ((24,), (8, 3), (2, 1, 3, 4))
+        for version, dtype in enumerate(("<f2", ">f4", "<f8"), 1)
+        for fortran in (False, True)
+    ],
+    "safetensors": [
+        safetensors({name: (dtype, [2, 3], VALUES) for name in names}, {"é\n": "😀"})
+        for dtype in ("F32", "F16", "BF16", "F64")
+        for names in (["x"], ["w", "x", "xy"])
+    ],
+    "text": [text.encode() for text in (*TEXTS.values(), "x\n-inf\nnan\n1e-40\n", "1,25\n3,5\n")],
+}
+
+for target, seeds in SEEDS.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / f"seed-{number}").write_bytes(seed)
