@@ -168,19 +168,23 @@ static tks_status parse_row(tks_text *text, tks_span line) {
     return TKS_OK;
 }
 
-/* A header holds nothing like a value, or is pandas' ",0,1,2". */
+/* A header holds nothing like a value, unless it numbers its columns, as in pandas' ",0,1,2". */
 static bool read_header(const tks_text *text, tks_span line, header *names) {
     header found = {text->lines.number, 0, text->separator, line.bytes[0] == '"', false};
-    bool values = false, numbered = true;
+    bool values = false, numbered = text->separator != ' ', unnamed = false;
     tks_fields fields = tks_fields_of(line, text->separator);
     for (tks_span field; tks_fields_next(&fields, &field); found.names++) {
-        tks_number number;
-        if (found.names == 0)
-            found.names_rows = tks_field_names_rows(field);
-        else
-            numbered &= tks_parse_number(field, &number) && number.whole &&
-                        number.value == (float)(found.names - 1);
         values |= tks_field_is_like_value(field);
+        if (found.names == 0) {
+            found.names_rows = tks_field_names_rows(field);
+            unnamed = field.length == 0;
+            continue;
+        }
+        /* After an empty cell, any numbers but 0, 1, 2 are a row that lacks its first value. */
+        tks_number number;
+        numbered &= tks_parse_number(field, &number) && number.whole &&
+                    (!unnamed || number.value == (float)(found.names - 1));
+        found.names_rows &= field.length > 0;
     }
     found.names_rows &= found.names > 1;
     if (values && !(found.names_rows && numbered)) return false;
@@ -214,7 +218,7 @@ static tks_status parse_first_row(tks_text *text) {
         text->separator = tks_guess_separator(line, text->mark);
     } while (read_header(text, line, &names));
     text->first_line = text->lines.number;
-    text->has_row_names = names.names_rows;
+    text->has_row_names = names.names_rows && names.separator == text->separator;
     text->only_digit_pairs = text->separator == ',' && !text->mark_is_given && names.names < 2;
     text->start_is_given |= names.line > 0;
     TKS_TRY(parse_row(text, line));

@@ -5,9 +5,14 @@
 #include "formats/number.h"
 
 static bool is_blank(char byte) { return byte == ' ' || byte == '\t'; }
-static bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
-static bool is_letter(char byte) { return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z'; }
+static bool is_digit(uint32_t code) { return code >= '0' && code <= '9'; }
 static bool is_among(char byte, const char *set) { return byte && strchr(set, byte); }
+
+/* Beyond ASCII, roughly: all but Latin-1's signs and the blocks of punctuation and symbols. */
+static bool is_letter(uint32_t code) {
+    if (code < 0x80) return (code | 0x20) >= 'a' && (code | 0x20) <= 'z';
+    return code >= 0xc0 && (code < 0x2000 || code >= 0x3040) && code != 0xfeff;
+}
 
 static tks_span trim_start(tks_span text, const char *set) {
     while (text.length && is_among(text.bytes[0], set)) text = tks_span_after(text, 1);
@@ -35,6 +40,7 @@ static bool starts_with_cell_error(tks_span text) {
 
 tks_span tks_line_content(tks_span line) {
     const tks_span text = trim_blanks(line), nothing = {line.bytes, 0};
+    if (tks_span_is(text, "\"\"")) return line; /* how a CSV of one column has an empty cell */
     if (trim_start(text, " \t,;\"\x1a").length == 0) return nothing;
     if (text.bytes[0] == '#' && !starts_with_cell_error(text)) return nothing;
     if (tks_span_starts_with(text, "```")) return nothing;
@@ -56,8 +62,8 @@ char tks_guess_separator(tks_span line, char decimal_mark) {
         tab |= byte == '\t';
         comma |= byte == ',';
         /* A decimal comma has a digit on each side. */
-        lone_comma |= byte == ',' &&
-                      !(is_digit(previous) && i + 1 < line.length && is_digit(line.bytes[i + 1]));
+        lone_comma |= byte == ',' && !(is_digit((unsigned char)previous) && i + 1 < line.length &&
+                                       is_digit((unsigned char)line.bytes[i + 1]));
         spaced_values |= previous == ' ' && is_among(byte, "0123456789+-.") &&
                          is_among(previous_visible, "0123456789.");
         if (byte != ' ') previous_visible = byte;
@@ -98,12 +104,17 @@ bool tks_field_is_like_value(tks_span field) {
     if (tks_span_is_any(field, missing) || starts_with_cell_error(field)) return true;
     /* A name has a letter before its first digit, and no fraction: token_1, but not f(1.5). */
     bool named = false;
-    for (size_t i = 0; i < field.length; i++) {
-        const char byte = field.bytes[i];
-        const bool fraction = i >= 2 && field.bytes[i - 1] == '.' && is_digit(field.bytes[i - 2]);
-        if (is_digit(byte) && (!named || fraction)) return true;
-        named |= is_letter(byte) || (unsigned char)byte >= 0xe3 ||
-                 ((unsigned char)byte >= 0xc3 && (unsigned char)byte < 0xe2);
+    uint32_t previous[2] = {0, 0};
+    while (field.length) {
+        uint32_t code;
+        const size_t length = tks_utf8_decode(field, &code);
+        field = tks_span_after(field, length ? length : 1);
+        if (code >= 0xff01 && code <= 0xff5e) code -= 0xff01 - '!'; /* full-width ASCII */
+        if (is_digit(code) && (!named || (previous[0] == '.' && is_digit(previous[1]))))
+            return true;
+        named |= is_letter(code);
+        previous[1] = previous[0];
+        previous[0] = code;
     }
     return false;
 }
