@@ -15,7 +15,7 @@ enum {
     MAX_SEGMENTS = 256,
     CHAINS = 4, /* independent vectors in flight */
     STEP = CHAINS * LANES,
-    SUM_BLOCK = 16 * STEP /* no f32 sum runs over more than 16 terms */
+    SUM_BLOCK = 8 * STEP /* so that no f32 sum runs over more than 16 terms */
 };
 
 /* Part or all of a row: its largest logit, and the sum of exp((x - max) / temperature). */
@@ -24,9 +24,15 @@ typedef struct mass {
     float max;
 } mass;
 
-INLINE int64_t segment_length(int64_t length) {
-    return TILE * max_i64(divide_up(length, (int64_t)TILE * MAX_SEGMENTS), 1);
+/* The logarithm of a segment's length. */
+INLINE int segment_shift(int64_t length) {
+    int shift = __builtin_ctz(TILE);
+    while (((int64_t)MAX_SEGMENTS << shift) < length) shift++;
+    return shift;
 }
+
+INLINE int64_t segment_length(int64_t length) { return INT64_C(1) << segment_shift(length); }
+INLINE int64_t segment_count(int64_t length) { return ((length - 1) >> segment_shift(length)) + 1; }
 
 /* The most segments in a row of up to `width` elements. */
 INLINE int64_t most_segments(int64_t width) {
@@ -51,7 +57,7 @@ INLINE vf lane_maxima(tks_type type, const void *logits, int64_t count) {
     return best;
 }
 
-/* What a sum does on the side. Each may be null, and is best a constant where it is. */
+/* What a sum does on the side. Any pointer may be null. */
 typedef struct side_work {
     float *kept;         /* gets the exponentials */
     bool kept_is_padded; /* to whole vectors */
@@ -59,32 +65,44 @@ typedef struct side_work {
     const void *output;  /* and from here */
 } side_work;
 
-/* The sum of exponential() in each lane, over at most a tile. */
-INLINE vf lane_sums(tks_type type, const void *logits, int64_t count, exponent_map map,
-                    side_work side) {
+/* One step's share of prefetching `count` elements. Two streams fetch faster than one. */
+INLINE void prefetch_step(const void *array, tks_type type, int64_t at, int64_t count) {
+    if (!array) return;
+    if (STEP * tks_element_bytes(type) == LINE_BYTES) {
+        prefetch(array, type, at, STEP);
+        return;
+    }
+    prefetch(array, type, at >> 1, STEP / 2);
+    prefetch(array, type, (at >> 1) + (count >> 1), STEP / 2);
+}
+
+/* The sum of the exponentials in each lane, over at most a tile. */
+INLINE vf lane_sums(tks_type type, precision degree, const void *logits, int64_t count,
+                    exponent_map map, side_work side) {
     vf total = vf_set(0);
     int64_t at = 0;
     while (at + STEP <= count) {
-        vf block = vf_set(0);
+        vf sums[2] = {vf_set(0), vf_set(0)};
         for (const int64_t end = min_i64(at + SUM_BLOCK, count); at + STEP <= end; at += STEP) {
-            if (side.input) prefetch(side.input, type, at, STEP);
+            prefetch_step(side.input, type, at, count);
             if (side.output) prefetch(side.output, type, at, STEP);
-            vf terms[CHAINS];
             UNROLL
-            for (int64_t i = 0; i < CHAINS; i++)
-                terms[i] =
-                    exponential(&map, vf_load(tks_element(logits, type, at + i * LANES), type));
-            if (side.kept) {
-                UNROLL
-                for (int64_t i = 0; i < CHAINS; i++)
-                    vf_store(side.kept + at + i * LANES, TKS_F32, terms[i]);
+            for (int64_t i = 0; i < CHAINS; i++) {
+                const vf x = vf_load(tks_element(logits, type, at + i * LANES), type);
+                const factors term = exponential_factors(degree, &map, x);
+                if (side.kept) {
+                    vf_store(side.kept + at + i * LANES, TKS_F32, product_of(term));
+                    sums[i % 2] += product_of(term);
+                } else {
+                    sums[i % 2] = vf_fma(term.mantissa, term.power_of_two, sums[i % 2]);
+                }
             }
-            block += (terms[0] + terms[1]) + (terms[2] + terms[3]);
         }
-        total += block;
+        total += sums[0] + sums[1];
     }
     for (; at < count; at += LANES) {
-        const vf term = exponential(&map, vf_load_within(logits, type, at, count));
+        const vf x = vf_load_within(logits, type, at, count);
+        const vf term = product_of(exponential_factors(degree, &map, x));
         if (side.kept && (side.kept_is_padded || at + LANES <= count))
             vf_store(side.kept + at, TKS_F32, term);
         else if (side.kept)
@@ -94,9 +112,9 @@ INLINE vf lane_sums(tks_type type, const void *logits, int64_t count, exponent_m
     return total;
 }
 
-INLINE mass tile_mass(tks_type type, const void *logits, int64_t count, float max,
+INLINE mass tile_mass(tks_type type, precision degree, const void *logits, int64_t count, float max,
                       const scaling *scale, side_work side) {
-    const vf sums = lane_sums(type, logits, count, exponent_map_of(scale, max), side);
+    const vf sums = lane_sums(type, degree, logits, count, exponent_map_of(scale, max), side);
     return (mass){vf_reduce_sum(sums) * (1.0 / EXP_GAIN), max};
 }
 
@@ -116,9 +134,12 @@ INLINE mass merge_masses(const mass *parts, int64_t count, const scaling *scale)
     return whole;
 }
 
-/* Adds the next tile to its segment. */
-INLINE void extend_mass(mass *segment, mass tile, bool is_first, const scaling *scale) {
-    *segment = is_first ? tile : merge_masses((const mass[]){*segment, tile}, 2, scale);
+/* Adds the tile that begins at `start` to its segment. */
+INLINE void add_tile(mass *segments, int shift, int64_t start, mass tile, const scaling *scale) {
+    const int64_t index = start >> shift;
+    if (start != index << shift)
+        tile = merge_masses((const mass[]){segments[index], tile}, 2, scale);
+    segments[index] = tile;
 }
 
 /* Applies the rules for whole rows: a sum of 0 for masks alone, and NaN for no softmax at all. */
@@ -126,71 +147,6 @@ INLINE mass finish_mass(mass row, const scaling *scale) {
     if (row.max == -INFINITY) row.sum *= 0;
     if (!scale->valid) row.sum = NAN;
     return row;
-}
-
-/* How results are made from a source, which is logits unless they are FROM_EXPONENTIALS. */
-typedef enum result_kind { FROM_EXPONENTIALS, PROBABILITIES, LOGARITHMS } result_kind;
-
-typedef struct result_map {
-    exponent_map exponent;
-    vf factor, offset;
-} result_map;
-
-/* For a row whose sum is positive. `weight` is that of the maximum that exponentials were taken
- * against. */
-INLINE result_map result_map_of(result_kind kind, mass row, double weight, const scaling *scale) {
-    result_map map = {exponent_map_of(scale, row.max), vf_set((float)scale->inverse), vf_set(0)};
-    if (kind == LOGARITHMS)
-        map.offset = vf_set(-logf((float)row.sum));
-    else
-        map.factor = vf_set((float)(PROBABILITY_GAIN / EXP_GAIN * weight / row.sum));
-    return map;
-}
-
-INLINE vf result_of(result_kind kind, const result_map *map, vf x) {
-    if (kind == LOGARITHMS) return vf_fma(x - map->exponent.max, map->factor, map->offset);
-    return probability(kind == PROBABILITIES ? exponential(&map->exponent, x) : x, map->factor);
-}
-
-/* The source may be the output itself. */
-INLINE void write_results(tks_type type, result_kind kind, void *output, const void *source,
-                          int64_t count, result_map map) {
-    const tks_type from = kind == FROM_EXPONENTIALS ? TKS_F32 : type;
-    int64_t at = 0;
-    for (; at + STEP <= count; at += STEP) {
-        vf results[CHAINS];
-        UNROLL
-        for (int64_t i = 0; i < CHAINS; i++)
-            results[i] =
-                result_of(kind, &map, vf_load(tks_element(source, from, at + i * LANES), from));
-        UNROLL
-        for (int64_t i = 0; i < CHAINS; i++)
-            vf_store(tks_element(output, type, at + i * LANES), type, results[i]);
-    }
-    for (; at + LANES <= count; at += LANES)
-        vf_store(tks_element(output, type, at), type,
-                 result_of(kind, &map, vf_load(tks_element(source, from, at), from)));
-    if (at == count) return;
-    /* The lanes past the end hold -inf, whose results are not stored. */
-    const vf last = vf_load_first(tks_element(source, from, at), from, count - at);
-    vf_store_first(tks_element(output, type, at), type, result_of(kind, &map, last), count - at);
-}
-
-/* What a mask gets. */
-INLINE float masked_result(bool as_log) { return as_log ? -INFINITY : 0; }
-
-/* The result throughout a row whose sum is 0 or NaN. */
-INLINE float degenerate_result(mass row, bool as_log) {
-    return isnan(row.sum) ? NAN : masked_result(as_log);
-}
-
-static inline void fill(tks_type type, void *output, int64_t first, int64_t end, float value) {
-    if (type == TKS_F32) {
-        for (int64_t i = first; i < end; i++) ((float *)output)[i] = value;
-    } else {
-        const uint16_t bits = type == TKS_F16 ? tks_float_to_f16(value) : tks_float_to_bf16(value);
-        for (int64_t i = first; i < end; i++) ((uint16_t *)output)[i] = bits;
-    }
 }
 
 #endif

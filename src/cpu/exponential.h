@@ -40,21 +40,38 @@ INLINE exponent_map exponent_map_of(const scaling *scale, float max) {
                           vf_set(scale->lowest)};
 }
 
+/* The degree of a minimax polynomial for 2^f on [-1/2, 1/2] that is exact at 0. */
+typedef enum precision {
+    COARSE = 4, /* within 3e-6: for sums and 16-bit results */
+    FINE = 5    /* within 2e-7: for f32 probabilities */
+} precision;
+
+INLINE precision precision_for(tks_type result) { return result == TKS_F32 ? FINE : COARSE; }
+
+/* A product that is exact, so that it may be fused into a sum or not. */
+typedef struct factors {
+    vf mantissa, power_of_two;
+} factors;
+
 /* EXP_GAIN * exp((x - max) / temperature), for x <= max. NaN for NaN, and for +inf. */
-INLINE vf exponential(const exponent_map *map, vf x) {
+INLINE factors exponential_factors(precision degree, const exponent_map *map, vf x) {
+    static const float coarse[] = {1, 0.693124175f, 0.240240991f, 0.0559064262f, 0.00958285294f};
+    static const float fine[] = {
+        1, 0.693147004f, 0.240222424f, 0.0555073358f, 0.00967151299f, 0.00132647273f};
+    const float *coefficients = degree == FINE ? fine : coarse;
     /* Adding this rounds to an integer, and leaves the result's exponent field in the low bits. */
     const vf rounder = vf_set(0x1.8p23f + 127 + 32);
     const vf below = vf_max_or_nan(x - map->max, map->lowest);
     const vf whole = vf_fma(below, map->to_log2, rounder);
     const vf fraction = vf_fma(below, map->to_log2, rounder - whole);
-    /* Minimax for 2^f on [-1/2, 1/2], exact at 0; the relative error is 1e-7. */
-    vf power = vf_fma(fraction, vf_set(0.00132647273f), vf_set(0.00967151299f));
-    power = vf_fma(fraction, power, vf_set(0.0555073358f));
-    power = vf_fma(fraction, power, vf_set(0.240222424f));
-    power = vf_fma(fraction, power, vf_set(0.693147004f));
-    power = vf_fma(fraction, power, vf_set(1));
-    return power * vf_bits_to_exponent(whole);
+    vf mantissa = vf_set(coefficients[degree]);
+    UNROLL
+    for (int i = (int)degree - 1; i >= 0; i--)
+        mantissa = vf_fma(fraction, mantissa, vf_set(coefficients[i]));
+    return (factors){mantissa, vf_bits_to_exponent(whole)};
 }
+
+INLINE vf product_of(factors x) { return x.mantissa * x.power_of_two; }
 
 /* p, from a product that is PROBABILITY_GAIN * p. With c the image of the least normal number,
  * p + c has the mantissa of a subnormal p, and 2p that of a normal one. The larger is the one that

@@ -2,7 +2,11 @@
 #include "cpu/kernels.h"
 #include "cpu/schedule.h"
 
-enum { STEP = 4 * LANES, PIECE = 4096, PREFETCH_DISTANCE = 1024 }; /* in 32-bit words */
+/* In 32-bit words. */
+enum { LINE = LINE_BYTES / 4, PAGE = 1024, PIECE = 4 * PAGE };
+
+/* Prefetchers keep more lines in flight for several streams than for one. */
+enum { READ_STREAMS = 4, COPY_STREAMS = 2 };
 
 typedef struct floor_job {
     const float *input;
@@ -11,16 +15,22 @@ typedef struct floor_job {
     bool stream;
 } floor_job;
 
+/* In whole lines, and staggered within their pages so that they use different cache sets. */
+INLINE int64_t stream_length(int64_t count, int64_t streams) {
+    const int64_t length = count / streams / LINE * LINE;
+    return length < 16 * (int64_t)PAGE ? length : length / PAGE * PAGE - PAGE / 4 - LINE;
+}
+
 static void read_words(const float *input, int64_t count) {
-    vf seen[4] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
-    int64_t at = 0;
-    for (; at + STEP <= count; at += STEP) {
-        prefetch(input, TKS_F32, at + PREFETCH_DISTANCE, STEP);
+    const int64_t length = stream_length(count, READ_STREAMS);
+    vf seen[READ_STREAMS] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
+    for (int64_t at = 0; at < length; at += LINE) {
         UNROLL
-        for (int64_t i = 0; i < 4; i++)
-            seen[i] = vf_max(vf_load(input + at + i * LANES, TKS_F32), seen[i]);
+        for (int64_t i = 0; i < READ_STREAMS; i++)
+            for (int64_t j = 0; j < LINE; j += LANES)
+                seen[i] = vf_max(vf_load(input + i * length + at + j, TKS_F32), seen[i]);
     }
-    for (; at < count; at += LANES)
+    for (int64_t at = READ_STREAMS * length; at < count; at += LANES)
         seen[0] = vf_max(vf_load_within(input, TKS_F32, at, count), seen[0]);
     /* Keeps the reads from being optimised away. */
     volatile float sink = vf_reduce_max(vf_max(vf_max(seen[0], seen[1]), vf_max(seen[2], seen[3])));
@@ -29,15 +39,18 @@ static void read_words(const float *input, int64_t count) {
 
 /* Streaming stores save reading each output line before it is overwritten. */
 static void stream_words(float *output, const float *input, int64_t count) {
-    int64_t at = min_i64(count, (int64_t)(-(uintptr_t)output % LINE_BYTES / sizeof *output));
-    memcpy(output, input, (size_t)at * sizeof *output);
-    for (; at + STEP <= count; at += STEP) {
-        prefetch(input, TKS_F32, at + PREFETCH_DISTANCE, STEP);
+    const int64_t head = min_i64(count, elements_to_line(output, TKS_F32));
+    const int64_t length = stream_length(count - head, COPY_STREAMS),
+                  tail = head + COPY_STREAMS * length;
+    memcpy(output, input, (size_t)head * sizeof *output);
+    for (int64_t at = head; at < head + length; at += LINE) {
         UNROLL
-        for (int64_t i = 0; i < STEP; i += LANES)
-            vf_stream(output + at + i, TKS_F32, vf_load(input + at + i, TKS_F32));
+        for (int64_t i = 0; i < COPY_STREAMS; i++)
+            for (int64_t j = 0; j < LINE; j += LANES)
+                vf_stream(output + i * length + at + j, TKS_F32,
+                          vf_load(input + i * length + at + j, TKS_F32));
     }
-    memcpy(output + at, input + at, (size_t)(count - at) * sizeof *output);
+    memcpy(output + tail, input + tail, (size_t)(count - tail) * sizeof *output);
     stream_fence();
 }
 

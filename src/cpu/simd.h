@@ -15,7 +15,12 @@
 #include "core/types.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL /* Clang unrolls these loops unasked, and does it worse if asked before inlining.   \
+                */
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 /* tks_cpu_NAME_ISA: a symbol that each compilation of a kernel has its own copy of. */
 #define PER_ISA(name) PER_ISA_EXPAND(name, TKS_ISA)
@@ -84,6 +89,11 @@ INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE vf vf_load_within(const void *array, tks_type type, int64_t index, int64_t count) {
     const void *from = tks_element(array, type, index);
     return count - index >= LANES ? vf_load(from, type) : vf_load_first(from, type, count - index);
+}
+
+/* How many elements lie before the first line boundary. */
+INLINE int64_t elements_to_line(const void *array, tks_type type) {
+    return (int64_t)(-(uintptr_t)array % LINE_BYTES) / tks_element_bytes(type);
 }
 
 /* Starts to fetch the lines of `count` elements at `index`. It never faults, so the address is

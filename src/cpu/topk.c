@@ -4,8 +4,8 @@
  *
  * A few long rows are split: threads scan segments into the workspace, and then select.
  */
-#include "cpu/distribution.h"
 #include "cpu/kernels.h"
+#include "cpu/results.h"
 #include "cpu/schedule.h"
 #include "cpu/select.h"
 
@@ -73,19 +73,20 @@ INLINE float scan_groups(tks_type type, const void *logits, int64_t count, int64
 /* Scans segments [first, end). `following` is the input that the thread will want next. */
 INLINE void scan_segments(tks_type type, const topk_job *job, const row_scan *row, int64_t first,
                           int64_t end, const void *following) {
-    const int64_t span = segment_length(job->args->vocab);
-    const int64_t stop = min_i64(end * span, job->args->vocab);
-    for (int64_t at = first * span; at < stop; at += TILE) {
+    const int shift = segment_shift(job->args->vocab),
+              group_shift = __builtin_ctzll(job->group_length);
+    const int64_t stop = min_i64(end << shift, job->args->vocab);
+    for (int64_t at = first << shift; at < stop; at += TILE) {
         const int64_t count = min_i64(TILE, stop - at);
         const void *logits = tks_element(row->grouped.logits, type, at);
         const void *next = at + TILE < stop ? tks_element(logits, type, TILE) : following;
         const float max =
             scan_groups(type, logits, count, job->group_length,
-                        row->grouped.maxima + at / job->group_length, job->needs_sum ? NULL : next);
+                        row->grouped.maxima + (at >> group_shift), job->needs_sum ? NULL : next);
         if (!job->needs_sum) continue;
         const mass tile =
-            tile_mass(type, logits, count, max, &row->scale, (side_work){.input = next});
-        extend_mass(&row->segments[at / span], tile, at % span == 0, &row->scale);
+            tile_mass(type, COARSE, logits, count, max, &row->scale, (side_work){.input = next});
+        add_tile(row->segments, shift, at, tile, &row->scale);
     }
 }
 
@@ -107,13 +108,13 @@ static void write_probs(const tks_topk_args *args, float *probs, mass whole, con
     }
     _Static_assert(TKS_TOPK_MAX_K <= TILE, "the selected logits are one tile");
     if (args->renormalize)
-        whole = tile_mass(TKS_F32, probs, args->k, whole.max, scale, (side_work){0});
+        whole = tile_mass(TKS_F32, FINE, probs, args->k, whole.max, scale, (side_work){0});
     if (args->log)
         write_results(TKS_F32, LOGARITHMS, probs, probs, args->k,
-                      result_map_of(LOGARITHMS, whole, 1, scale));
+                      result_map_of(LOGARITHMS, whole, whole.max, scale), false, NULL);
     else
         write_results(TKS_F32, PROBABILITIES, probs, probs, args->k,
-                      result_map_of(PROBABILITIES, whole, 1, scale));
+                      result_map_of(PROBABILITIES, whole, whole.max, scale), false, NULL);
 }
 
 static void finish(const topk_job *job, const row_scan *row, int64_t index) {
@@ -206,7 +207,7 @@ tks_status PER_ISA(topk)(const tks_exec *exec, const tks_topk_args *args) {
                           .needs_sum = args->probs || args->lse || args->row_sum,
                           .group_length = group_length,
                           .groups = divide_up(args->vocab, group_length),
-                          .segments = divide_up(args->vocab, span),
+                          .segments = segment_count(args->vocab),
                           .scratch = is_split ? split_scratch(exec) : NULL};
     const int64_t selection = ROW_OVERHEAD + RANK_OVERHEAD * args->k;
     if (is_split) {
