@@ -1,0 +1,11 @@
+# passes.sh TOKSTEP DEVICE: the quick check passes on the device, and so does a small benchmark.
+. "$(dirname "$0")/../expect.sh"
+tokstep=$1 device=$2
+
+"$tokstep" devices 2>/dev/null | grep -q "^$device" || skip "there is no $device"
+expect 0 "^softmax on $device.*: passed" "$tokstep" check --quick --device "$device"
+echo "$output"
+expect 0 '"verified":true}' "$tokstep" bench topk/3x5001/k40/f16 softmax/5x333/bf16 \
+    --device "$device" --once --json --data descending
+expect 0 '"case":"softmax/2x3/f32".*"us":.*"floor_us":' \
+    "$tokstep" bench softmax/2x3 --device "$device" --json

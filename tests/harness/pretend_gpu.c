@@ -1,0 +1,120 @@
+/* Makes the first device that is given a stream act like a GPU: it needs a workspace, records and
+ * replays graphs, and runs the faulty kernels. So the parts of `check` and `bench` that only a GPU
+ * reaches are tested on any machine. The reference, opened later, has no stream and is left alone.
+ */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "cli.h"
+#include "faults.h"
+
+#define SECONDS_PER_CALL 1e-3
+
+tks_status __real_tks_floor(const tks_exec *exec, const tks_floor_args *args);
+tks_status __real_tks_topk_workspace(const tks_device *device, const tks_topk_args *args,
+                                     size_t *bytes);
+
+typedef struct call {
+    enum { TOPK, SOFTMAX, FLOOR } kind;
+    tks_exec exec;
+    union {
+        tks_topk_args topk;
+        tks_softmax_args softmax;
+        tks_floor_args floor;
+    };
+    struct call *next;
+} call;
+
+struct tks_graph {
+    call *first, **end;
+    int calls, replays;
+};
+
+static tks_graph *recording;
+static bool is_busy; /* a call was made since the last wait */
+
+static tks_status run(const call *made) {
+    const bool was_busy = is_busy;
+    is_busy = true;
+    if (made->kind == SOFTMAX) return faulty_softmax(&made->exec, made->softmax);
+    if (made->kind == FLOOR) return __real_tks_floor(&made->exec, &made->floor);
+    tks_topk_args args = made->topk;
+    if (fault_is("does_not_wait") && was_busy) args.temperature *= 2; /* as if on stale logits */
+    return faulty_topk(&made->exec, args);
+}
+
+static tks_status queue(call made) {
+    if (!recording) return run(&made);
+    call *kept = must_allocate(1, sizeof *kept);
+    *kept = made;
+    *recording->end = kept;
+    recording->end = &kept->next;
+    recording->calls++;
+    return TKS_OK;
+}
+
+tks_status __wrap_tks_stream_create(const tks_device *device, void **stream) {
+    static atomic_flag is_taken = ATOMIC_FLAG_INIT;
+    *stream = atomic_flag_test_and_set(&is_taken) ? NULL : &is_taken;
+    return TKS_OK;
+}
+
+tks_status __wrap_tks_synchronize(const tks_exec *exec) {
+    if (!exec->stream) return TKS_OK;
+    if (recording) die("waited for a stream while it was being recorded");
+    is_busy = false;
+    return TKS_OK;
+}
+
+tks_status __wrap_tks_topk_workspace(const tks_device *device, const tks_topk_args *args,
+                                     size_t *bytes) {
+    const tks_status status = __real_tks_topk_workspace(device, args, bytes);
+    if (*bytes < 20000) *bytes = 20000;
+    return status;
+}
+
+tks_status __wrap_tks_topk(const tks_exec *exec, const tks_topk_args *args) {
+    return exec->stream ? queue((call){TOPK, *exec, .topk = *args}) : __real_tks_topk(exec, args);
+}
+
+tks_status __wrap_tks_softmax(const tks_exec *exec, const tks_softmax_args *args) {
+    if (!exec->stream) return __real_tks_softmax(exec, args);
+    return queue((call){SOFTMAX, *exec, .softmax = *args});
+}
+
+tks_status __wrap_tks_floor(const tks_exec *exec, const tks_floor_args *args) {
+    return queue((call){FLOOR, *exec, .floor = *args});
+}
+
+tks_status __wrap_tks_graph_begin(const tks_exec *exec) {
+    if (recording || !exec->stream) die("began a graph inside another, or on the default stream");
+    recording = must_allocate(1, sizeof *recording);
+    recording->end = &recording->first;
+    return TKS_OK;
+}
+
+tks_status __wrap_tks_graph_end(const tks_exec *exec, tks_graph **graph) {
+    *graph = recording;
+    recording = NULL;
+    return TKS_OK;
+}
+
+tks_status __wrap_tks_graph_launch(const tks_exec *exec, tks_graph *graph) {
+    if (fault_is("graph_runs_once") && graph->replays++ > 0) return TKS_OK;
+    for (const call *made = graph->first; made; made = made->next) must(run(made));
+    return TKS_OK;
+}
+
+/* Only the first replay is carried out, and the clock gives every call the same time. */
+tks_status __wrap_tks_graph_time(const tks_exec *exec, tks_graph *graph, double *seconds) {
+    *seconds = graph->calls * SECONDS_PER_CALL;
+    return graph->replays++ ? TKS_OK : __wrap_tks_graph_launch(exec, graph);
+}
+
+void __wrap_tks_graph_destroy(tks_graph *graph) {
+    for (call *made = graph ? graph->first : NULL, *next; made; made = next) {
+        next = made->next;
+        free(made);
+    }
+    free(graph);
+}

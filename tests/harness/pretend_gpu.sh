@@ -1,0 +1,18 @@
+# pretend_gpu.sh FAULTY: `check` goes on after a failure, and `bench` times graphs and withholds
+# the time of a wrong kernel.
+. "$(dirname "$0")/../expect.sh"
+faulty=$1
+
+expect 1 '^topk on cpu.*: FAILED [0-9]* of' env FAULT=ties_go_up "$faulty" check --quick --device cpu
+[ "$(echo "$output" | grep -c '^  repeat: ')" -gt 1 ] || fail "check stopped early" "$output"
+echo "$output" | grep -q '^softmax on cpu.*: passed' || fail "sound graphs failed" "$output"
+
+# The pretend clock gives each launch 1000 us, and the naive method makes two.
+expect 0 '"bytes":800,"us":1000,"gb_per_s":0.0008,"floor_us":1000,"floor_ratio":1,"naive_us":2000' \
+    "$faulty" bench topk/2x100/k5 --device cpu --json
+
+for broken in "inexact_probs topk/2x100/k5" "two_ulps softmax/2x100/bf16" "two_ulps topk/2x2/k2/f16"; do
+    expect 1 '"verified":false,"reason":' \
+        env FAULT="${broken% *}" "$faulty" bench "${broken#* }" --device cpu --json
+    case $output in *'us":'*) fail "a wrong kernel was given a time" "$output" ;; esac
+done

@@ -1,0 +1,32 @@
+# usage.sh TOKSTEP: how `check` and `bench` read their arguments.
+. "$(dirname "$0")/../expect.sh"
+tokstep=$1
+
+expect 0 '^Usage: tokstep check' "$tokstep" check --help
+expect 2 'unknown operation "sort"' "$tokstep" check sort
+expect 2 'unknown option --fast' "$tokstep" check --fast
+expect 2 'needs the name of one operation' "$tokstep" check --case 3
+expect 2 'those of topk go from 0 to' "$tokstep" check topk --device cpu --case 999999
+expect 2 'must be a whole number' "$tokstep" check --seed -1
+expect 2 'device name is "abacus"' "$tokstep" check --device abacus
+
+lists() {
+    names=$1
+    shift
+    expect 0 . "$tokstep" bench --list "$@"
+    [ "$(echo $output)" = "$names" ] || fail "bench --list $* gave" "$output"
+}
+lists "softmax/1024x131072/f32 softmax/1024x262144/bf16" softmax/1024
+lists "softmax/4x8288/f32" softmax/4
+lists "topk/1x50257/k5/f32 topk/8x32000/k40/bf16" topk/1x50257/k5 topk/8x32000/k40/bf16
+[ "$("$tokstep" bench --list | wc -l)" -eq 19 ] || fail "bench does not list its 19 cases"
+
+expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
+for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32; do
+    expect 2 'nor a shape' "$tokstep" bench $shape
+done
+expect 2 'k must be from 1 to 9' "$tokstep" bench topk/1x9/k10
+expect 2 'rows must be from 1 to' "$tokstep" bench softmax/0x9
+expect 2 'width must be from 1 to' "$tokstep" bench softmax/1x99999999999999999999
+expect 2 'needs .* GiB, but' "$tokstep" bench softmax/2000000000x100000 --device cpu
+expect 2 'must be random, ascending' "$tokstep" bench --data sorted
