@@ -1,0 +1,47 @@
+# One program, linked statically, so that it can be copied to a machine with a GPU and run there:
+#
+#     library_tests DEVICE [SUITE...]
+add_executable(library_tests
+  main.c testing.c
+  cases.c convert.c devices.c huge.c pages.c refusals.c runtime.c structs.c threads.c workspace.c)
+find_package(Threads REQUIRED)
+target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads)
+set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
+  set(suites cases refusals runtime structs threads workspace huge_topk huge_strides)
+  if(device MATCHES ^cpu)
+    list(APPEND suites pages)
+  endif()
+  if(NOT device STREQUAL cpu:reference) # it would take a minute
+    list(APPEND suites huge_softmax)
+  endif()
+  foreach(suite IN LISTS suites)
+    tokstep_add_test(library.${suite}.${device} $<TARGET_FILE:library_tests> ${device} ${suite})
+    if(suite MATCHES ^huge)
+      set_tests_properties(library.${suite}.${device} PROPERTIES RESOURCE_LOCK memory)
+    endif()
+  endforeach()
+endforeach()
+foreach(suite convert devices)
+  tokstep_add_test(library.${suite} $<TARGET_FILE:library_tests> cpu ${suite})
+endforeach()
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(include ${PROJECT_SOURCE_DIR}/include)
+tokstep_add_test(library.headers.c sh ${here}/headers.sh ${include} ${CMAKE_C_COMPILER} c c11)
+tokstep_add_test(library.headers.c++ sh ${here}/headers.sh ${include} c++ c++ c++17)
+if(TOKSTEP_SANITIZE OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  return() # sanitizers add symbols of their own, and a runtime that the examples do not link
+endif()
+tokstep_add_test(library.exports sh ${here}/exports.sh ${include}
+  $<TARGET_FILE:tokstep> $<TARGET_FILE:tokstep_static>)
+set(ways embedded)
+if(TOKSTEP_INSTALL)
+  list(APPEND ways cmake pkg-config)
+endif()
+foreach(way IN LISTS ways)
+  tokstep_add_test(library.example.${way} sh ${here}/example.sh ${way}
+    ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_C_COMPILER})
+  set_tests_properties(library.example.${way} PROPERTIES RESOURCE_LOCK install_manifest)
+endforeach()

@@ -1,0 +1,15 @@
+# Builds on its own against an installed tokstep:
+#
+#     cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=/where/it/is
+cmake_minimum_required(VERSION 3.22)
+project(tokstep_examples LANGUAGES C)
+
+if(NOT TARGET tokstep::tokstep)
+  find_package(tokstep 0.1 REQUIRED)
+endif()
+
+add_executable(topk_example topk.c)
+target_link_libraries(topk_example PRIVATE tokstep::tokstep)
+
+add_executable(topk_example_static topk.c)
+target_link_libraries(topk_example_static PRIVATE tokstep::tokstep_static)

@@ -1,0 +1,128 @@
+/* Finding and opening devices, capping the instruction set, and a caller's own thread pool. */
+#include "testing.h"
+
+enum { MAX_DEVICES = 64 };
+
+static tks_device_options default_options(void) {
+    tks_device_options options;
+    tks_device_options_init(&options, sizeof options);
+    return options;
+}
+
+static tks_status try_open(const char *name, const tks_device_options *options) {
+    tks_device *device = NULL;
+    const tks_status status = tks_device_open(name, options, &device);
+    EXPECT((status == TKS_OK) == (device != NULL));
+    tks_device_close(device);
+    return status;
+}
+
+static bool opens_as(const char *name, const char *max_isa, const char *expected) {
+    tks_device_options options = default_options();
+    options.max_isa = max_isa;
+    tks_device *device;
+    tks_device_info info;
+    must(tks_device_open(name, &options, &device));
+    must(tks_device_get_info(device, &info, sizeof info));
+    tks_device_close(device);
+    return strcmp(info.name, expected) == 0;
+}
+
+static void listing_and_capping(void) {
+    unsetenv("TOKSTEP_ISA");
+    char names[MAX_DEVICES][TKS_DEVICE_NAME_BYTES] = {""};
+    const size_t count = tks_device_list(NULL, 0);
+    if (!EXPECT(count >= 1 && count <= MAX_DEVICES)) return;
+    EXPECT(tks_device_list(names, 1) == count && names[0][0] && !names[1][0]);
+    tks_device_list(names, count);
+    EXPECT(strcmp(names[count - 1], "cpu:reference") == 0);
+    size_t gpus = 0;
+    while (strncmp(names[gpus], "cuda:", 5) == 0) gpus++;
+    EXPECT(opens_as("cpu", NULL, names[gpus]));
+    if (gpus == 0) EXPECT_ERROR(try_open("cuda", NULL), TKS_UNSUPPORTED, "cuda:0");
+
+    for (size_t i = gpus; i < count; i++) {
+        const char *isa = names[i] + strlen("cpu:");
+        setenv("TOKSTEP_ISA", isa, 1);
+        EXPECT(opens_as("cpu", NULL, names[i]) && opens_as(names[i], NULL, names[i]));
+        EXPECT(tks_device_list(NULL, 0) == gpus + count - i);
+        if (i > gpus) EXPECT_ERROR(try_open(names[gpus], NULL), TKS_UNSUPPORTED, "TOKSTEP_ISA");
+        setenv("TOKSTEP_ISA", "reference", 1);
+        EXPECT(opens_as("cpu", isa, names[i])); /* the option wins */
+    }
+    setenv("TOKSTEP_ISA", "", 1);
+    EXPECT(opens_as("cpu", NULL, names[gpus]));
+    setenv("TOKSTEP_ISA", "mmx", 1);
+    EXPECT_ERROR(try_open("cpu", NULL), TKS_INVALID_ARGUMENT,
+                 "TOKSTEP_ISA is \"mmx\", but must be");
+    unsetenv("TOKSTEP_ISA");
+}
+
+static void refusals(void) {
+    const tks_status invalid = TKS_INVALID_ARGUMENT;
+    const char *const wrong[] = {"", "gpu", "cpux", "cuda:", "cuda:-1", "cuda:0x", "cuda:123456"};
+    for (int i = 0; i < COUNT_OF(wrong); i++)
+        EXPECT_ERROR(try_open(wrong[i], NULL), invalid, "the device name is");
+    EXPECT_ERROR(try_open("cpu:mmx", NULL), invalid, "is \"mmx\", but must be one of: reference");
+    EXPECT_ERROR(try_open(NULL, NULL), invalid, "name is null");
+    EXPECT_ERROR(tks_device_open("cpu", NULL, NULL), invalid, "device is null");
+    EXPECT(try_open("cuda:9999", NULL) != TKS_OK && strstr(tks_last_error(), "9999"));
+
+    tks_device_options options = default_options();
+    options.threads = 0;
+    EXPECT_ERROR(try_open("cpu", &options), invalid, "threads is 0, but must be from 1 to 1024");
+    options = default_options();
+    options.max_isa = "mmx";
+    EXPECT_ERROR(try_open("cpu", &options), invalid, "max_isa is \"mmx\"");
+    options.size = 0;
+    EXPECT_ERROR(try_open("cpu", &options), invalid, "tks_device_options.size is 0");
+}
+
+static void count_tasks(void *pool, int64_t count, tks_task task, void *job) {
+    *(int64_t *)pool += count;
+    for (int64_t i = 0; i < count; i++) task(job, i);
+}
+
+/* Large work goes to the caller's pool, and small work stays on the calling thread. */
+static void own_pool(int64_t rows, int64_t width, bool is_large) {
+    int64_t tasks = 0;
+    tks_device_options options = default_options();
+    options.threads = 4;
+    options.parallel_for = count_tasks;
+    options.pool = &tasks;
+    target pooled = {0};
+    must(tks_device_open("cpu", &options, &pooled.device));
+    tks_exec_init(&pooled.exec, sizeof pooled.exec);
+    pooled.exec.device = pooled.device;
+
+    float *values = must_allocate((size_t)(rows * width), sizeof *values);
+    const tks_softmax_args args = softmax_args(values, values, TKS_F32, rows, width);
+    size_t bytes;
+    must(tks_softmax_workspace(pooled.device, &args, &bytes));
+    target_reserve_workspace(&pooled, bytes);
+    must(tks_softmax(&pooled.exec, &args));
+    EXPECT(is_large ? tasks > 1 : tasks == 0);
+    EXPECT_NEAR(values[rows * width - 1], 1 / (double)width);
+    free(values);
+    target_close(&pooled);
+}
+
+static void descriptions(void) {
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d.%d", TKS_VERSION_MAJOR, TKS_VERSION_MINOR,
+             TKS_VERSION_PATCH);
+    EXPECT(strcmp(tks_version(), version) == 0);
+    EXPECT(strcmp(tks_status_name(TKS_WORKSPACE_TOO_SMALL), "workspace too small") == 0);
+    EXPECT(strcmp(tks_status_name(-1), "unknown status") == 0);
+    EXPECT(strcmp(tks_type_name(TKS_BF16), "bf16") == 0 && tks_type_size(TKS_F16) == 2);
+    EXPECT(tks_type_name(2) == NULL && tks_type_size(2) == 0);
+}
+
+bool test_devices(void) {
+    listing_and_capping();
+    refusals();
+    own_pool(64, 32000, true);
+    own_pool(2, 8, false);
+    descriptions();
+    return true;
+}

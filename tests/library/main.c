@@ -1,0 +1,62 @@
+/* library_tests DEVICE [SUITE...]: runs the named suites, or all. Exits with 77 if none could run.
+ */
+#include "testing.h"
+
+enum { EXIT_SKIPPED = 77, MAX_DEVICES = 64 };
+
+static const struct {
+    const char *name;
+    bool (*run)(void);
+} suites[] = {
+    {"cases", test_cases},
+    {"convert", test_convert},
+    {"devices", test_devices},
+    {"pages", test_pages},
+    {"refusals", test_refusals},
+    {"runtime", test_runtime},
+    {"structs", test_structs},
+    {"threads", test_threads},
+    {"workspace", test_workspace},
+    {"huge_topk", test_huge_topk},
+    {"huge_strides", test_huge_strides},
+    {"huge_softmax", test_huge_softmax},
+};
+
+static bool is_present(const char *device) {
+    char names[MAX_DEVICES][TKS_DEVICE_NAME_BYTES] = {""};
+    tks_device_list(names, MAX_DEVICES);
+    for (int i = 0; i < MAX_DEVICES; i++)
+        if (strncmp(names[i], device, strlen(device)) == 0) return true;
+    return false;
+}
+
+static bool run_suite(const char *device, const char *name) {
+    for (int i = 0; i < COUNT_OF(suites); i++) {
+        if (strcmp(name, suites[i].name) != 0) continue;
+        const int before = failures;
+        on = target_open(device, TKS_ALL_THREADS);
+        const bool ran = suites[i].run();
+        printf("%s on %s: %s\n", name, on.info.name,
+               failures > before ? "FAILED"
+               : ran             ? "passed"
+                                 : "skipped");
+        fflush(stdout);
+        release_memory();
+        target_close(&on);
+        return ran;
+    }
+    die("there is no suite \"%s\"", name);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) die("usage: library_tests DEVICE [SUITE...]");
+    if (!is_present(argv[1])) {
+        printf("skipped: there is no %s\n", argv[1]);
+        return EXIT_SKIPPED;
+    }
+    int ran = 0;
+    for (int i = 2; i < argc; i++) ran += run_suite(argv[1], argv[i]);
+    for (int i = 0; i < COUNT_OF(suites) && argc == 2; i++)
+        ran += run_suite(argv[1], suites[i].name);
+    return failures ? EXIT_FAILURE : ran ? EXIT_SUCCESS : EXIT_SKIPPED;
+}

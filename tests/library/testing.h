@@ -1,0 +1,68 @@
+/* What the library's tests share: the device under test, expectations, and device memory. */
+#ifndef TKS_TESTS_TESTING_H
+#define TKS_TESTS_TESTING_H
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check/random.h"
+#include "cli.h"
+
+/* Each returns false if it cannot run here. */
+bool test_cases(void);
+bool test_convert(void);
+bool test_devices(void);
+bool test_huge_softmax(void);
+bool test_huge_strides(void);
+bool test_huge_topk(void);
+bool test_pages(void);
+bool test_refusals(void);
+bool test_runtime(void);
+bool test_structs(void);
+bool test_threads(void);
+bool test_workspace(void);
+
+extern target on;
+extern int failures;
+extern const tks_type all_types[3];
+
+static inline bool on_cpu(void) { return on.info.backend == TKS_BACKEND_CPU; }
+
+/* A failed expectation is printed and counted, and the test goes on. */
+#define EXPECT(condition) expect_true(condition, #condition, __FILE__, __LINE__)
+/* Within 1e-5, relative. */
+#define EXPECT_NEAR(got, expected) expect_near(got, expected, #got, __FILE__, __LINE__)
+/* The call gives this status, and a message that holds this text. */
+#define EXPECT_ERROR(call, status, text) expect_error(call, status, text, __FILE__, __LINE__)
+
+bool expect_true(bool condition, const char *text, const char *file, int line);
+void expect_near(double got, double expected, const char *text, const char *file, int line);
+void expect_error(tks_status got, tks_status expected, const char *text, const char *file,
+                  int line);
+
+/* Device memory that lasts until release_memory(), and is addressed as the operations do it. */
+void *device_zeros(size_t bytes);
+void *device_copy(const void *host, size_t bytes);
+void *device_values(const float *values, int64_t count, tks_type type);
+void device_write(void *address, const void *host, size_t bytes);
+void device_read(void *host, const void *address, size_t bytes);
+float device_value(const void *array, int64_t index, tks_type type);
+void release_memory(void);
+
+/* Like device_zeros, but on a CPU a page costs nothing until it is written. Null if there is no
+ * room for `bytes`, of which `written` will be written. */
+void *device_sparse_zeros(size_t bytes, size_t written);
+
+tks_topk_args topk_args(const void *logits, tks_type type, int64_t rows, int64_t vocab, int64_t k);
+tks_softmax_args softmax_args(const void *input, void *output, tks_type type, int64_t rows,
+                              int64_t width);
+
+/* These grow the workspace as needed, and die if the call fails. */
+void run_topk(const tks_topk_args *args);
+void run_softmax(const tks_softmax_args *args);
+
+/* From -8 to 8, for the caller to free. */
+float *random_logits(int64_t count, uint64_t seed);
+
+#endif
