@@ -37,7 +37,7 @@ static void listing_and_capping(void) {
     tks_device_list(names, count);
     EXPECT(strcmp(names[count - 1], "cpu:reference") == 0);
     size_t gpus = 0;
-    while (strncmp(names[gpus], "cuda:", 5) == 0) gpus++;
+    while (gpus < count - 1 && strncmp(names[gpus], "cuda:", 5) == 0) gpus++;
     EXPECT(opens_as("cpu", NULL, names[gpus]));
     if (gpus == 0) EXPECT_ERROR(try_open("cuda", NULL), TKS_UNSUPPORTED, "cuda:0");
 
