@@ -13,8 +13,8 @@ enum { MEGABYTE = 1000000, STEP_BYTES = 64 * MEGABYTE, LOGGED_STEPS = 10 };
 static struct {
     const char *stage;
     int64_t next_bytes;
-    bool drawn;
-} meter = {"", 0, false};
+    bool drawn, among_results;
+} meter = {"", 0, false, false};
 
 void meter_report(void *listener, const char *stage, int64_t bytes, int64_t total) {
     if (strcmp(stage, meter.stage) != 0) {
@@ -31,6 +31,7 @@ void meter_report(void *listener, const char *stage, int64_t bytes, int64_t tota
         fprintf(stderr, " of %" PRId64 " MB (%.0f%%)", total / MEGABYTE,
                 100 * (double)bytes / (double)total);
     meter.drawn = isatty(STDERR_FILENO);
+    meter.among_results = isatty(STDOUT_FILENO);
     if (!meter.drawn) fputc('\n', stderr);
 
     const int64_t logged_step = (total == TKS_UNKNOWN ? bytes * 2 : total) / LOGGED_STEPS;
@@ -43,4 +44,8 @@ void meter_report(void *listener, const char *stage, int64_t bytes, int64_t tota
 void meter_erase(void) {
     if (meter.drawn) fputs("\r\033[K", stderr);
     meter.drawn = false;
+}
+
+void meter_make_way(void) {
+    if (meter.among_results) meter_erase();
 }

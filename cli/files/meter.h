@@ -11,4 +11,7 @@ void meter_report(void *listener, const char *stage, int64_t bytes, int64_t tota
 /* Clears the terminal's line for other output. */
 void meter_erase(void);
 
+/* The same, but only if standard output goes to a terminal too. */
+void meter_make_way(void);
+
 #endif

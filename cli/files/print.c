@@ -130,7 +130,7 @@ void print_result(const file_job *job, const row_result *result) {
     /* Tokens are UTF-8 whatever the user's locale, and wcwidth must know. */
     if (job->rows_done == 0 && job->labels && !setlocale(LC_CTYPE, "C.UTF-8"))
         setlocale(LC_CTYPE, "");
-    meter_erase();
+    meter_make_way();
     if (job->json)
         print_json(job, result);
     else

@@ -100,7 +100,8 @@ static void reverse_axes(tks_fortran *reader, const box *part) {
     const int last = reader->rank - 1;
     const int64_t size = reader->array->item_size;
     const int64_t rows = part->extent[0], columns = part->extent[last];
-    const int64_t planes = part->elements / rows / columns;
+    int64_t planes = 1;
+    for (int axis = 1; axis < last; axis++) planes *= part->extent[axis];
     for (int64_t plane = 0; plane < planes; plane++) {
         int64_t reversed = 0, rest = plane;
         for (int axis = 1; axis < last; rest /= part->extent[axis++])

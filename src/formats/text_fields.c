@@ -75,21 +75,33 @@ char tks_guess_separator(tks_span line, char decimal_mark) {
 tks_fields tks_fields_of(tks_span line, char separator) {
     const char trailing[] = {' ', '\t', separator, '\0'};
     line = trim_end(line, trailing);
-    return (tks_fields){separator == ' ' ? trim_blanks(line) : line, separator};
+    if (separator == ' ') line = trim_blanks(line);
+    const bool mixed = separator == ' ' && memchr(line.bytes, '\t', line.length);
+    return (tks_fields){line, separator, !mixed && !memchr(line.bytes, '"', line.length)};
+}
+
+static size_t field_length(const tks_fields *fields) {
+    const tks_span rest = fields->rest;
+    if (fields->plain) {
+        const char *end = memchr(rest.bytes, fields->separator, rest.length);
+        return end ? (size_t)(end - rest.bytes) : rest.length;
+    }
+    size_t length = 0;
+    for (bool quoted = false; length < rest.length; length++) {
+        const char byte = rest.bytes[length];
+        if (byte == '"') quoted = !quoted;
+        if (!quoted && (fields->separator == ' ' ? is_blank(byte) : byte == fields->separator))
+            break;
+    }
+    return length;
 }
 
 bool tks_fields_next(tks_fields *fields, tks_span *field) {
     const tks_span rest = fields->rest;
     if (rest.length == 0) return false;
-    const char separator = fields->separator, other = separator == ' ' ? '\t' : separator;
-    size_t length = 0;
-    for (bool quoted = false; length < rest.length; length++) {
-        const char byte = rest.bytes[length];
-        if (byte == '"') quoted = !quoted;
-        if ((byte == separator || byte == other) && !quoted) break;
-    }
+    const size_t length = field_length(fields);
     fields->rest = tks_span_after(rest, length + (length < rest.length));
-    if (separator == ' ') fields->rest = trim_blanks(fields->rest);
+    if (fields->separator == ' ') fields->rest = trim_blanks(fields->rest);
 
     *field = trim_blanks((tks_span){rest.bytes, length});
     if (field->length >= 2 && field->bytes[0] == '"' && field->bytes[field->length - 1] == '"')

@@ -14,6 +14,7 @@ char tks_guess_separator(tks_span line, char decimal_mark);
 typedef struct tks_fields {
     tks_span rest;
     char separator;
+    bool plain; /* no quotes, and one kind of separator: memchr finds a field's end */
 } tks_fields;
 
 /* Separators at the line's end make no fields. */

@@ -4,6 +4,7 @@ import math
 import os
 import resource
 import struct
+import subprocess
 import unittest
 
 from samples import npy_start
@@ -14,7 +15,7 @@ PIECE = 2**22  # rows longer than this go through the softmax in pieces
 
 class Large(ProgramTest):
     def tearDown(self):
-        # A sanitizer's and a GPU driver's memory are not the program's, so all of these use the CPU.
+        # A sanitizer's memory is not the program's. Nor is a GPU driver's, so these use the CPU.
         if os.environ.get("TOKSTEP_SANITIZED") != "1":
             self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, 256e6)
 
@@ -52,6 +53,18 @@ class Large(ProgramTest):
         self.assertEqual((done.stderr, self.names()), (b"", ["input"]))
         environment["TMPDIR"] += "/missing"
         self.assert_refused(["topk", "input"], "missing", "set TMPDIR", env=environment)
+
+    def test_progress_on_a_terminal_is_one_line(self):
+        self.write_zeros((160, 2**17), {})
+        screen, terminal = os.openpty()
+        self.addCleanup(os.close, screen)
+        self.addCleanup(os.close, terminal)
+        subprocess.check_output(self.command("topk", "input"), stderr=terminal, cwd=self.folder)
+        os.write(terminal, b"$")
+        shown = b""
+        while not shown.endswith(b"$"):
+            shown += os.read(screen, 4096)
+        self.assertRegex(shown, rb"\A(reading \d+ of 83 MB \(\d+%\)\r\x1b\[K){2,}\$")
 
     def test_truncation_shows_before_any_result(self):
         path = self.folder / self.write_zeros((100, 100_000), {})

@@ -56,12 +56,14 @@ class Output(ProgramTest):
 
     def test_failure_leaves_the_old_file(self):
         def limit_file_size():
-            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000))
 
         words = ["softmax", "-o", self.write("old", "out.npy")]
         self.assert_refused(words, "line 2", pipe="1 2\n3\n")
         self.assert_refused(words, "truncated", pipe=npy(VALUES, (3, 3)))
-        self.assert_refused(words, "out.npy: cannot write", pipe="1 2", preexec_fn=limit_file_size)
+        self.assert_refused(
+            words, "out.npy: cannot write", pipe="1 " * 5000, preexec_fn=limit_file_size
+        )
         self.assertEqual(self.names(), ["out.npy"])
         self.assertEqual((self.folder / "out.npy").read_text(), "old")
 

@@ -23,7 +23,7 @@ void require_printable(const char *text) {
 
 /* Returns the bytes delivered, or -1 for a refusal. */
 static int64_t read_all(const uint8_t *data, size_t size, const tks_tensor_options *options,
-                        int64_t piece, char *elements) {
+                        int64_t piece, void *elements) {
     tks_tensor *tensor;
     tks_tensor_info info;
     tks_set_error("%s", "");
@@ -32,7 +32,7 @@ static int64_t read_all(const uint8_t *data, size_t size, const tks_tensor_optio
     if (status == TKS_OK) {
         for (int64_t count = 1; status == TKS_OK && count > 0; total += count) {
             bytes = total * (int64_t)tks_type_size(info.type);
-            status = tks_tensor_read(tensor, elements + bytes, piece, &count);
+            status = tks_tensor_read(tensor, (char *)elements + bytes, piece, &count);
         }
         tks_tensor_close(tensor);
     }
@@ -49,14 +49,14 @@ static int64_t read_all(const uint8_t *data, size_t size, const tks_tensor_optio
 void read_both_ways(const uint8_t *data, size_t size, tks_tensor_options options) {
     enum { LARGE_PIECE = 1000, SMALL_PIECE = 7 };
     /* Every element takes at least a byte of the input. */
-    char *first = calloc(size + LARGE_PIECE, sizeof(float));
-    char *second = calloc(size + SMALL_PIECE, sizeof(float));
+    float *first = calloc(size + LARGE_PIECE, sizeof(float));
+    float *second = calloc(size + SMALL_PIECE, sizeof(float));
     require(first && second);
     const int64_t bytes = read_all(data, size, &options, LARGE_PIECE, first);
     options.as_pipe = true;
     options.block_bytes = 1 + size / 5;
     require(read_all(data, size, &options, SMALL_PIECE, second) == bytes);
-    require(bytes < 0 || memcmp(first, second, (size_t)bytes) == 0);
+    require(bytes < 0 || memcmp((char *)first, (char *)second, (size_t)bytes) == 0);
     free(first);
     free(second);
 }
