@@ -1,7 +1,7 @@
 # The SIMD kernels: the same sources, compiled once per instruction set over simd/<isa>.h.
 function(tokstep_add_isa isa)
   set(target tokstep_${isa})
-  add_library(${target} OBJECT floor.c install.c select.c softmax.c sort.c topk.c)
+  add_library(${target} OBJECT floor.c install.c select.c softmax.c softmax_narrow.c sort.c topk.c)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
   target_compile_definitions(${target} PRIVATE TKS_ISA=${isa} TKS_ISA_HEADER="cpu/simd/${isa}.h")
   target_compile_options(${target} PRIVATE ${ARGN})

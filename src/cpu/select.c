@@ -12,6 +12,7 @@ enum {
     PAIRWISE_MAX_COUNT = 4 * LANES,
     MAX_CANDIDATES = 2 * TKS_TOPK_MAX_K + 2 * CHUNK,
     MAX_FILLING_GROUPS = TKS_TOPK_MAX_K / LANES + 2,
+    ALWAYS_SORTED = 32, /* so few candidates are quicker to sort than to cut back */
     PREFETCH_GROUPS = 4
 };
 
@@ -24,40 +25,42 @@ typedef struct list {
 
 INLINE uint64_t first_flags(int64_t count) { return ~UINT64_C(0) >> (CHUNK - count); }
 
+INLINE uint64_t compare(vf x, vf limit, bool strict) {
+    return strict ? vf_above(x, limit) : vf_at_least(x, limit);
+}
+
 /* Flags those of up to CHUNK logits that reach the bound, or that exceed it. */
 INLINE uint64_t flag(tks_type type, const void *logits, int64_t count, float bound, bool strict) {
     const vf limit = vf_set(bound);
     uint64_t flags = 0;
-    if (count == CHUNK) {
-        UNROLL
-        for (int64_t at = 0; at < CHUNK; at += LANES) {
-            const vf x = vf_load(tks_element(logits, type, at), type);
-            flags |= (uint64_t)(strict ? vf_above(x, limit) : vf_at_least(x, limit)) << at;
-        }
-        return flags;
+    int64_t at = 0;
+    UNROLL
+    for (; at < CHUNK; at += LANES) {
+        if (at + LANES > count) break;
+        flags |= compare(vf_load(tks_element(logits, type, at), type), limit, strict) << at;
     }
-    for (int64_t at = 0; at < count; at += LANES) {
-        const vf x = vf_load_within(logits, type, at, count);
-        flags |= (uint64_t)(strict ? vf_above(x, limit) : vf_at_least(x, limit)) << at;
-    }
-    return flags & first_flags(count);
+    if (at == count) return flags;
+    const vf rest = vf_load_first(tks_element(logits, type, at), type, count - at);
+    return (flags | compare(rest, limit, strict) << at) & first_flags(count);
 }
 
 /* For a bound above -inf. */
 INLINE int64_t count_at_least(const list *from, float bound) {
     const vf limit = vf_set(bound);
-    vi counts = vi_zero();
+    vi counts[2] = {vi_zero(), vi_zero()};
     int64_t at = 0;
-    for (; at + 4 * (int64_t)LANES <= from->count; at += 4 * (int64_t)LANES) {
+    for (; at + CHUNK <= from->count; at += CHUNK) {
         UNROLL
-        for (int64_t i = 0; i < 4; i++)
-            counts =
-                vi_count_at_least(counts, vf_load(from->values + at + i * LANES, TKS_F32), limit);
+        for (int64_t i = 0; i < CHUNK / LANES; i++) {
+            const vf x = vf_load(from->values + at + i * LANES, TKS_F32);
+            counts[i % 2] = vi_count_at_least(counts[i % 2], x, limit);
+        }
     }
-    for (; at < from->count; at += LANES)
-        counts = vi_count_at_least(counts, vf_load_within(from->values, TKS_F32, at, from->count),
-                                   limit);
-    return vi_reduce_sum(counts);
+    for (; at < from->count; at += LANES) {
+        const vf x = vf_load_within(from->values, TKS_F32, at, from->count);
+        counts[0] = vi_count_at_least(counts[0], x, limit);
+    }
+    return vi_reduce_sum(counts[0]) + vi_reduce_sum(counts[1]);
 }
 
 /* The least of `count` logits, where NaN counts as -inf. */
@@ -107,12 +110,17 @@ static float threshold_by_bisection(const list *from, int64_t k, tks_type type) 
     return float_of((int32_t)low);
 }
 
+/* A bound that k values reach and at most k exceed, in a list of at least k. */
+static float threshold(const list *from, int64_t k, tks_type type) {
+    return from->count <= PAIRWISE_MAX_COUNT ? threshold_by_pairs(from, k)
+                                             : threshold_by_bisection(from, k, type);
+}
+
 /* Copies the k best of at least k, in index order; `to` may be `from`. Returns a bound that all
  * those reach and none of the others exceeds. */
 static float keep_best(const list *from, int64_t k, tks_type type, list *to) {
     const list all = *from;
-    const float bound = all.count <= PAIRWISE_MAX_COUNT ? threshold_by_pairs(&all, k)
-                                                        : threshold_by_bisection(&all, k, type);
+    const float bound = threshold(&all, k, type);
     uint64_t above[MAX_GROUPS / CHUNK];
     int64_t ties = k, kept = 0;
     for (int64_t at = 0; at < all.count; at += CHUNK) {
@@ -158,18 +166,40 @@ static float bound_from_neighbours(const grouped_row *row, const list *groups, i
     return bound;
 }
 
+/* A bound on the k-th best of a row too short for groups of neighbours. The row is folded onto
+ * about 2k slots of `scratch`, so each slot is a group at a stride. */
+INLINE float bound_from_folding(tks_type type, const grouped_row *row, int64_t k, float *scratch) {
+    const int64_t slots = min_i64(divide_up(2 * k, LANES) * LANES, row->length);
+    for (int64_t slot = 0; slot < slots; slot += LANES) {
+        vf best = vf_set(-INFINITY);
+        for (int64_t at = slot; at < row->length; at += slots)
+            best = vf_max(vf_load_within(row->logits, type, at, row->length), best);
+        vf_store(scratch + slot, TKS_F32, best);
+    }
+    return threshold(&(list){scratch, NULL, slots}, k, type);
+}
+
+INLINE void place(tks_type type, const void *logits, int64_t index, list *to, int64_t at) {
+    const float x = tks_load(logits, type, index);
+    to->values[at] = x > -INFINITY ? x : -INFINITY;
+    to->indices[at] = (int32_t)index;
+}
+
 /* Appends those of up to CHUNK logits that reach the bound. */
 INLINE void admit(tks_type type, const void *logits, int64_t start, int64_t count, float bound,
                   list *found) {
     uint64_t flags = bound == -INFINITY /* which NaN reaches too */
                          ? first_flags(count)
                          : flag(type, tks_element(logits, type, start), count, bound, false);
-    for (; flags; flags &= flags - 1, found->count++) {
-        const int64_t index = start + __builtin_ctzll(flags);
-        const float x = tks_load(logits, type, index);
-        found->values[found->count] = x > -INFINITY ? x : -INFINITY;
-        found->indices[found->count] = (int32_t)index;
-    }
+    int64_t at = found->count;
+    found->count += __builtin_popcountll(flags);
+    /* Most groups give one or two. Placing two regardless saves a branch that would mispredict. */
+    const uint64_t last = UINT64_C(1) << (count - 1);
+    UNROLL
+    for (int i = 0; i < 2; i++, flags &= flags - 1)
+        place(type, logits, start + __builtin_ctzll(flags | last), found, at++);
+    for (; flags; flags &= flags - 1)
+        place(type, logits, start + __builtin_ctzll(flags), found, at++);
 }
 
 /* Collects a superset of the k best from the groups. Whenever it grows to twice that, it is cut
@@ -185,7 +215,7 @@ INLINE void gather(tks_type type, const grouped_row *row, const list *groups, in
         const int64_t end = min_i64(start + row->group_length, row->length);
         for (int64_t at = start; at < end && groups->values[i] >= bound; at += CHUNK) {
             admit(type, row->logits, at, min_i64(CHUNK, end - at), bound, found);
-            if (found->count < 2 * k + CHUNK) continue;
+            if (found->count < 2 * k + ALWAYS_SORTED) continue;
             const float reached = keep_best(found, k, type, found);
             if (reached == INFINITY) return;
             /* Whatever comes later loses a tie. */
@@ -200,15 +230,17 @@ void PER_ISA(select_best)(const grouped_row *row, int64_t k, int32_t *best) {
     _Alignas(LINE_BYTES) float maxima[TKS_TOPK_MAX_K], values[MAX_CANDIDATES];
     int32_t indices[MAX_CANDIDATES];
     /* The groups' numbers borrow the output until the sort. */
-    list groups = {row->maxima, best, row->groups}, found = {values, indices, 0};
-    float bound = -INFINITY;
-    if (row->groups >= k) {
-        groups.values = maxima;
+    list groups = {maxima, best, 1}, found = {values, indices, 0};
+    grouped_row searched = *row;
+    float bound;
+    if (groups_help(row->length, k)) {
         bound = keep_best(&(list){row->maxima, NULL, row->groups}, k, row->type, &groups);
     } else {
-        for (int32_t i = 0; i < row->groups; i++) best[i] = i;
+        bound = WITH_TYPE(row->type, bound_from_folding, row, k, values);
+        searched.group_length = row->length, maxima[0] = INFINITY, best[0] = 0;
     }
-    WITH_TYPE(row->type, gather, row, &groups, k, bound, &found);
-    if (found.count > sort_capacity(k)) keep_best(&found, k, row->type, &found);
+    WITH_TYPE(row->type, gather, &searched, &groups, k, bound, &found);
+    if (found.count > max_i64(sort_capacity(k), ALWAYS_SORTED))
+        keep_best(&found, k, row->type, &found);
     PER_ISA(sort_best)(values, indices, found.count, k, best);
 }

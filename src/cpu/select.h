@@ -11,9 +11,12 @@ typedef struct grouped_row {
     tks_type type;
     int64_t length;
     int64_t group_length; /* a power of two from LANES */
-    int64_t groups;       /* the last may be short */
+    int64_t groups;       /* at least k, where they help; the last may be short */
     float *maxima;        /* [groups]; NaN counts as -inf */
 } grouped_row;
+
+/* Otherwise k groups would be much of the row, and selection does not look at them. */
+INLINE bool groups_help(int64_t length, int64_t k) { return length > 32 * k && length > 256; }
 
 /* Writes the indices of the k best logits, best first. */
 void PER_ISA(select_best)(const grouped_row *row, int64_t k, int32_t *best);

@@ -3,97 +3,17 @@
  * meanwhile, so memory and arithmetic overlap. An output too large for the cache is streamed past
  * it, which saves reading its lines first.
  *
- * Rows of one tile are bound by the latency of their two reductions, so they go in bundles that
- * share them. A few long rows are split: threads measure segments, meet, and write segments.
+ * A few long rows are split: threads measure segments, meet, and write segments.
  */
+#include "cpu/softmax.h"
 #include "cpu/kernels.h"
-#include "cpu/results.h"
 #include "cpu/schedule.h"
 
 enum {
     STACK_MAX_WIDTH = 4 * TILE,
-    BUNDLE_ELEMENTS = TILE / 2,     /* so that input and exponentials stay in the first cache */
     STREAM_MIN_RAGGED_BYTES = 2048, /* a row's partial lines are stored the ordinary way */
     ROW_OVERHEAD = 32               /* what a row costs beyond its elements, in elements */
 };
-
-typedef struct softmax_job {
-    const tks_softmax_args *args;
-    scaling scale; /* unless each row has its own */
-    bool stream;
-    mass *segments; /* of split rows: [rows, slots] */
-    int64_t slots;
-} softmax_job;
-
-typedef struct row_view {
-    const void *input;
-    void *output;
-    int64_t length;
-    scaling scale;
-} row_view;
-
-INLINE row_view view_row(tks_type type, const softmax_job *job, int64_t row) {
-    const tks_softmax_args *args = job->args;
-    return (row_view){tks_element(args->input, type, row * args->input_stride),
-                      tks_element(args->output, type, row * args->output_stride),
-                      args->lengths ? max_i64(min_i64(args->lengths[row], args->width), 0)
-                                    : args->width,
-                      args->temperatures ? scaling_of(args->temperatures[row]) : job->scale};
-}
-
-/* Up to BUNDLE rows, whose exponentials lie `pitch` apart. */
-INLINE void narrow_bundle(tks_type type, result_kind kind, const softmax_job *job, int64_t first,
-                          int64_t count, int64_t pitch) {
-    const tks_softmax_args *args = job->args;
-    const bool as_log = kind == LOGARITHMS;
-    _Alignas(LINE_BYTES) float kept[TILE];
-    float maxima[BUNDLE], sums[BUNDLE];
-    row_view rows[BUNDLE];
-    vf lanes[BUNDLE];
-    UNROLL
-    for (int64_t i = 0; i < BUNDLE; i++) lanes[i] = vf_set(0);
-    for (int64_t i = 0; i < count; i++) {
-        rows[i] = view_row(type, job, first + i);
-        lanes[i] = lane_maxima(type, rows[i].input, rows[i].length);
-    }
-    vf_reduce_max_each(maxima, lanes);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t next = min_i64(first + i + count, args->rows - 1);
-        const side_work side = {
-            as_log ? NULL : kept + i * pitch, true,
-            tks_element(args->input, type, next * args->input_stride),
-            job->stream ? NULL : tks_element(args->output, type, next * args->output_stride)};
-        lanes[i] = lane_sums(type, as_log ? COARSE : precision_for(type), rows[i].input,
-                             rows[i].length, exponent_map_of(&rows[i].scale, maxima[i]), side);
-    }
-    vf_reduce_sum_each(sums, lanes);
-    for (int64_t i = 0; i < count; i++) {
-        const row_view *row = &rows[i];
-        const mass whole = finish_mass((mass){sums[i] * (1.0 / EXP_GAIN), maxima[i]}, &row->scale);
-        if (whole.sum > 0)
-            write_results(type, kind, row->output, as_log ? row->input : kept + i * pitch,
-                          row->length, result_map_of(kind, whole, whole.max, &row->scale),
-                          job->stream, NULL);
-        else
-            fill(type, row->output, 0, row->length, degenerate_result(whole, as_log));
-        if (row->length < args->width)
-            fill(type, row->output, row->length, args->width, masked_result(as_log));
-    }
-}
-
-static void narrow_rows(const void *opaque, int64_t first, int64_t end) {
-    const softmax_job *job = opaque;
-    const int64_t pitch = divide_up(job->args->width, LANES) * LANES;
-    const int64_t step = min_i64(max_i64(BUNDLE_ELEMENTS / pitch, 1), BUNDLE);
-    for (int64_t row = first; row < end; row += step) {
-        const int64_t count = min_i64(step, end - row);
-        if (job->args->log)
-            WITH_TYPE(job->args->type, narrow_bundle, LOGARITHMS, job, row, count, pitch);
-        else
-            WITH_TYPE(job->args->type, narrow_bundle, FROM_EXPONENTIALS, job, row, count, pitch);
-    }
-    if (job->stream) stream_fence();
-}
 
 /* Where a row's exponentials wait for its sum, or null if they are taken again. Only those of
  * one-tile segments are against their segment's maximum, as writing expects. */
@@ -241,7 +161,7 @@ tks_status PER_ISA(softmax)(const tks_exec *exec, const tks_softmax_args *args) 
         run_ranges(device, items, span, finish_split, &job);
     } else {
         run_ranges(device, args->rows, args->width + ROW_OVERHEAD,
-                   args->width <= TILE ? narrow_rows : whole_rows, &job);
+                   args->width <= TILE ? PER_ISA(softmax_narrow) : whole_rows, &job);
     }
     return TKS_OK;
 }

@@ -33,6 +33,7 @@ typedef struct row_scan {
 
 /* Selection costs about 1 per group and 1/4 per element of k groups. This balances the two. */
 static int64_t choose_group_length(int64_t vocab, int64_t k, int64_t least) {
+    if (!groups_help(vocab, k)) return MAX_GROUP_LENGTH;
     int64_t length = least;
     while (length < MAX_GROUP_LENGTH &&
            (length * MAX_GROUPS < vocab || length * length * k < 2 * vocab))
