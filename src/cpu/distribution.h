@@ -65,15 +65,15 @@ typedef struct side_work {
     const void *output;  /* and from here */
 } side_work;
 
-/* One step's share of prefetching `count` elements. Two streams fetch faster than one. */
+/* One step's share of prefetching `count` elements. Two streams fetch faster than one, where each
+ * has pages of its own and whole lines per step. */
 INLINE void prefetch_step(const void *array, tks_type type, int64_t at, int64_t count) {
-    if (!array) return;
-    if (STEP * tks_element_bytes(type) == LINE_BYTES) {
+    if (count == TILE && STEP * tks_element_bytes(type) > LINE_BYTES) {
+        prefetch(array, type, at >> 1, STEP / 2);
+        prefetch(array, type, (at >> 1) + TILE / 2, STEP / 2);
+    } else {
         prefetch(array, type, at, STEP);
-        return;
     }
-    prefetch(array, type, at >> 1, STEP / 2);
-    prefetch(array, type, (at >> 1) + (count >> 1), STEP / 2);
 }
 
 /* The sum of the exponentials in each lane, over at most a tile. */
@@ -84,7 +84,7 @@ INLINE vf lane_sums(tks_type type, precision degree, const void *logits, int64_t
     while (at + STEP <= count) {
         vf sums[2] = {vf_set(0), vf_set(0)};
         for (const int64_t end = min_i64(at + SUM_BLOCK, count); at + STEP <= end; at += STEP) {
-            prefetch_step(side.input, type, at, count);
+            if (side.input) prefetch_step(side.input, type, at, count);
             if (side.output) prefetch(side.output, type, at, STEP);
             UNROLL
             for (int64_t i = 0; i < CHAINS; i++) {

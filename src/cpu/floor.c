@@ -54,7 +54,7 @@ static void stream_words(float *output, const float *input, int64_t count) {
     stream_fence();
 }
 
-static void move_pieces(const void *opaque, int64_t first, int64_t end) {
+static void move_pieces(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const floor_job *job = opaque;
     const int64_t start = first * PIECE, count = min_i64(end * PIECE, job->words) - start;
     if (!job->output)
@@ -67,7 +67,7 @@ static void move_pieces(const void *opaque, int64_t first, int64_t end) {
 
 tks_status PER_ISA(floor)(const tks_exec *exec, const tks_floor_args *args) {
     const floor_job job = {args->input, args->output, args->bytes / (int64_t)sizeof(float),
-                           exceeds_cache(exec->device, 2 * args->bytes)};
+                           exceeds_cache(exec->device, args->bytes, 2)};
     run_ranges(exec->device, divide_up(job.words, PIECE), PIECE, move_pieces, &job);
     return TKS_OK;
 }

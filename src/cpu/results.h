@@ -4,6 +4,8 @@
 
 #include "cpu/distribution.h"
 
+enum { PREFETCH_DISTANCE = 1024 }; /* in elements */
+
 /* What is written, from a source that holds logits, or else f32 exponentials that were kept. */
 typedef enum result_kind { PROBABILITIES, LOGARITHMS, FROM_EXPONENTIALS } result_kind;
 
@@ -44,17 +46,16 @@ INLINE void store_results(tks_type type, result_kind kind, void *output, const v
                        results_at(type, kind, map, source, at, end - at), end - at);
 }
 
-/* The source may be the output itself. With `stream`, whole lines bypass the cache. As many
- * elements are prefetched from `ahead`, unless it is null. */
+/* The source may be the output itself. With `stream`, whole lines bypass the cache. */
 INLINE void write_results(tks_type type, result_kind kind, void *output, const void *source,
-                          int64_t count, result_map map, bool stream, const void *ahead) {
+                          int64_t count, result_map map, bool stream) {
     int64_t at = 0;
     if (stream) {
         at = min_i64(count, elements_to_line(output, type));
         store_results(type, kind, output, source, 0, at, &map);
     }
     for (; at + STEP <= count; at += STEP) {
-        prefetch_step(ahead, type, at, count);
+        if (kind != FROM_EXPONENTIALS) prefetch(source, type, at + PREFETCH_DISTANCE, STEP);
         vf results[CHAINS];
         UNROLL
         for (int64_t i = 0; i < CHAINS; i++)

@@ -1,7 +1,7 @@
-/* Row softmax. Exponentials are most of the arithmetic, so they are taken once and kept where there
- * is room: on the stack, or in an f32 output that stays in the cache. The next input is prefetched
- * meanwhile, so memory and arithmetic overlap. An output too large for the cache is streamed past
- * it, which saves reading its lines first.
+/* Row softmax. Exponentials are most of the arithmetic, so they are taken once and kept, in an f32
+ * output or else in the workspace, unless the row is too long for the cache. The next input is
+ * prefetched meanwhile, so memory and arithmetic overlap. An output too large for the cache is
+ * streamed past it, which saves reading its lines first.
  *
  * A few long rows are split: threads measure segments, meet, and write segments.
  */
@@ -10,19 +10,22 @@
 #include "cpu/schedule.h"
 
 enum {
-    STACK_MAX_WIDTH = 4 * TILE,
-    STREAM_MIN_RAGGED_BYTES = 2048, /* a row's partial lines are stored the ordinary way */
-    ROW_OVERHEAD = 32               /* what a row costs beyond its elements, in elements */
+    KEPT_MAX_WIDTH = 1 << 18,    /* in the workspace: 1 MB for each thread */
+    STREAM_MIN_ROW_BYTES = 2048, /* the partial lines at a row's ends cannot be streamed */
+    ROW_OVERHEAD = 32            /* what a row costs beyond its elements, in elements */
 };
+_Static_assert(KEPT_MAX_WIDTH <= TILE * MAX_SEGMENTS, "a kept tile is a whole segment");
 
-/* Where a row's exponentials wait for its sum, or null if they are taken again. Only those of
- * one-tile segments are against their segment's maximum, as writing expects. */
-static float *keeping_place(const softmax_job *job, const row_view *row, float *stack) {
+INLINE int64_t kept_pitch(int64_t width) {
+    return min_i64(divide_up(width, TILE) * TILE, KEPT_MAX_WIDTH);
+}
+
+/* Where a row's exponentials wait for its sum, or null to take them again, for the same bits. */
+static float *keeping_place(const softmax_job *job, const row_view *row, int64_t worker) {
     const tks_softmax_args *args = job->args;
-    if (args->log) return NULL;
-    if (args->width <= STACK_MAX_WIDTH) return stack;
-    const bool fits = args->type == TKS_F32 && segment_length(args->width) == TILE;
-    return fits && !job->stream ? row->output : NULL;
+    if (args->log || segment_length(args->width) > TILE) return NULL;
+    if (args->type == TKS_F32 && !job->stream) return row->output;
+    return job->kept ? job->kept + worker * kept_pitch(args->width) : NULL;
 }
 
 /* Fills in segments [first, end). `following` is the input that the thread will want next. */
@@ -65,19 +68,17 @@ INLINE void write_segments(tks_type type, const softmax_job *job, const row_view
     for (int64_t i = first, at = first * span; at < stop; i++, at += span) {
         const int64_t count = min_i64(span, stop - at);
         const void *logits = tks_element(row->input, type, at);
-        const void *ahead =
-            span > TILE && count > TILE ? tks_element(logits, type, TILE / 4) : NULL;
         void *output = tks_element(row->output, type, at);
         const float max = segments[i].max;
         if (kept)
             write_results(type, FROM_EXPONENTIALS, output, kept + at, count,
-                          result_map_of(FROM_EXPONENTIALS, whole, max, scale), job->stream, NULL);
+                          result_map_of(FROM_EXPONENTIALS, whole, max, scale), job->stream);
         else if (job->args->log)
             write_results(type, LOGARITHMS, output, logits, count,
-                          result_map_of(LOGARITHMS, whole, max, scale), job->stream, ahead);
+                          result_map_of(LOGARITHMS, whole, max, scale), job->stream);
         else
             write_results(type, PROBABILITIES, output, logits, count,
-                          result_map_of(PROBABILITIES, whole, max, scale), job->stream, ahead);
+                          result_map_of(PROBABILITIES, whole, max, scale), job->stream);
     }
     if (job->stream) stream_fence();
 }
@@ -98,14 +99,13 @@ static void finish(const softmax_job *job, const row_view *row, const float *kep
              row->length + rest * end / job->slots, masked_result(args->log));
 }
 
-static void whole_rows(const void *opaque, int64_t first, int64_t end) {
+static void whole_rows(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const softmax_job *job = opaque;
     const tks_softmax_args *args = job->args;
-    _Alignas(LINE_BYTES) float stack[STACK_MAX_WIDTH];
     mass segments[MAX_SEGMENTS];
     for (int64_t index = first; index < end; index++) {
         const row_view row = view_row(args->type, job, index);
-        float *kept = keeping_place(job, &row, stack);
+        float *kept = keeping_place(job, &row, worker);
         const void *following =
             index + 1 < end ? tks_element(row.input, args->type, args->input_stride) : NULL;
         measure(job, &row, kept, segments, 0, job->slots, following);
@@ -113,12 +113,10 @@ static void whole_rows(const void *opaque, int64_t first, int64_t end) {
     }
 }
 
-_Static_assert((int)SPLIT_MIN_WIDTH > (int)STACK_MAX_WIDTH, "split rows share no stack");
-
 static void visit_split(const softmax_job *job, int64_t first, int64_t end, bool is_measured) {
     for (int64_t index = first / job->slots; index * job->slots < end; index++) {
         const row_view row = view_row(job->args->type, job, index);
-        float *kept = keeping_place(job, &row, NULL);
+        float *kept = keeping_place(job, &row, index);
         const int64_t base = index * job->slots;
         const int64_t from = max_i64(first - base, 0), to = min_i64(end - base, job->slots);
         if (is_measured)
@@ -128,40 +126,53 @@ static void visit_split(const softmax_job *job, int64_t first, int64_t end, bool
     }
 }
 
-static void measure_split(const void *job, int64_t first, int64_t end) {
+static void measure_split(const void *job, int64_t first, int64_t end, int64_t worker) {
     visit_split(job, first, end, false);
 }
 
-static void finish_split(const void *job, int64_t first, int64_t end) {
+static void finish_split(const void *job, int64_t first, int64_t end, int64_t worker) {
     visit_split(job, first, end, true);
 }
 
 static bool should_stream(const tks_device *device, const tks_softmax_args *args) {
-    const int64_t size = tks_element_bytes(args->type), row_bytes = args->width * size;
-    const uintptr_t edges = (uintptr_t)args->output | (uintptr_t)(args->output_stride * size);
-    const bool whole_lines = edges % LINE_BYTES == 0 && args->width % STEP == 0;
+    const int64_t row_bytes = args->width * tks_element_bytes(args->type);
     /* In place, the output's lines have just been read anyway. */
-    return args->output != args->input && exceeds_cache(device, 2 * args->rows * row_bytes) &&
-           (whole_lines || row_bytes >= STREAM_MIN_RAGGED_BYTES);
+    return args->output != args->input && row_bytes >= STREAM_MIN_ROW_BYTES &&
+           exceeds_cache(device, args->rows * row_bytes, 2);
+}
+
+static size_t kept_bytes(const tks_device *device, const tks_softmax_args *args) {
+    if (args->width <= TILE) return 0;
+    return (size_t)(min_i64(args->rows, device->info.processors) * kept_pitch(args->width)) *
+           sizeof(float);
 }
 
 size_t PER_ISA(softmax_workspace)(const tks_device *device, const tks_softmax_args *args) {
-    return split_workspace(device, args->rows, args->width,
-                           (size_t)most_segments(args->width) * sizeof(mass));
+    const int64_t segments =
+        most_split_rows(device, args->rows, args->width) * most_segments(args->width);
+    return workspace_for(kept_bytes(device, args) + (size_t)segments * sizeof(mass));
 }
 
 tks_status PER_ISA(softmax)(const tks_exec *exec, const tks_softmax_args *args) {
     const tks_device *device = exec->device;
-    softmax_job job = {args, scaling_of(args->temperature), should_stream(device, args), NULL,
-                       most_segments(args->width)};
-    if (splits_rows(device, args->rows, args->width)) {
-        const int64_t items = args->rows * job.slots, span = segment_length(args->width);
-        job.segments = split_scratch(exec);
-        run_ranges(device, items, span, measure_split, &job);
-        run_ranges(device, items, span, finish_split, &job);
-    } else {
-        run_ranges(device, args->rows, args->width + ROW_OVERHEAD,
-                   args->width <= TILE ? PER_ISA(softmax_narrow) : whole_rows, &job);
+    softmax_job job = {.args = args,
+                       .scale = scaling_of(args->temperature),
+                       .stream = should_stream(device, args)};
+    if (args->width <= TILE) {
+        run_ranges(device, args->rows, args->width + ROW_OVERHEAD, PER_ISA(softmax_narrow), &job);
+        return TKS_OK;
     }
+    job.slots = most_segments(args->width);
+    if (args->width <= KEPT_MAX_WIDTH) job.kept = (void *)scratch_of(exec);
+    if (!splits_rows(device, args->rows, args->width)) {
+        run_ranges(device, args->rows, args->width, whole_rows, &job);
+        return TKS_OK;
+    }
+    /* Each split row takes a worker's room until all are measured. */
+    if (args->rows > device->info.processors) job.kept = NULL;
+    job.segments = (void *)(scratch_of(exec) + kept_bytes(device, args));
+    const int64_t items = args->rows * job.slots, span = divide_up(args->width, job.slots);
+    run_ranges(device, items, span, measure_split, &job);
+    run_ranges(device, items, span, finish_split, &job);
     return TKS_OK;
 }

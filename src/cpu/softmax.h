@@ -10,8 +10,10 @@ typedef struct softmax_job {
     const tks_softmax_args *args;
     scaling scale; /* unless each row has its own */
     bool stream;
-    mass *segments; /* of split rows: [rows, slots] */
-    int64_t slots;
+    /* For wide rows: */
+    int64_t slots;  /* the most segments in a row */
+    mass *segments; /* [rows, slots], if rows are split */
+    float *kept;    /* room for the exponentials of one row per worker; null if there is none */
 } softmax_job;
 
 typedef struct row_view {
@@ -31,6 +33,6 @@ INLINE row_view view_row(tks_type type, const softmax_job *job, int64_t row) {
 }
 
 /* Rows [first, end) of a softmax_job whose width is at most a tile. */
-void PER_ISA(softmax_narrow)(const void *job, int64_t first, int64_t end);
+void PER_ISA(softmax_narrow)(const void *job, int64_t first, int64_t end, int64_t worker);
 
 #endif

@@ -40,10 +40,10 @@ INLINE void run_bundle(tks_type type, result_kind kind, const softmax_job *job, 
                  degenerate_result(finish_mass(whole, &row.scale), as_log));
         else if (as_log)
             write_results(type, kind, row.output, row.input, row.length,
-                          result_map_of(kind, whole, whole.max, &row.scale), job->stream, NULL);
+                          result_map_of(kind, whole, whole.max, &row.scale), job->stream);
         else
             write_results(type, kind, row.output, kept + i * pitch, row.length,
-                          (result_map){.factor = vf_set(scales[i])}, job->stream, NULL);
+                          (result_map){.factor = vf_set(scales[i])}, job->stream);
         if (row.length < args->width)
             fill(type, row.output, row.length, args->width, masked_result(as_log));
     }
@@ -71,7 +71,7 @@ static void run_short_rows(const softmax_job *given, int64_t first, int64_t end,
     WITH_TYPE(args.type, run_rows, &job, first, end, kept);
 }
 
-void PER_ISA(softmax_narrow)(const void *opaque, int64_t first, int64_t end) {
+void PER_ISA(softmax_narrow)(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     /* Copies, which no store to the output can alias. */
     softmax_job job = *(const softmax_job *)opaque;
     const tks_softmax_args args = *job.args;

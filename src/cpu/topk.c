@@ -112,10 +112,10 @@ static void write_probs(const tks_topk_args *args, float *probs, mass whole, con
         whole = tile_mass(TKS_F32, FINE, probs, args->k, whole.max, scale, (side_work){0});
     if (args->log)
         write_results(TKS_F32, LOGARITHMS, probs, probs, args->k,
-                      result_map_of(LOGARITHMS, whole, whole.max, scale), false, NULL);
+                      result_map_of(LOGARITHMS, whole, whole.max, scale), false);
     else
         write_results(TKS_F32, PROBABILITIES, probs, probs, args->k,
-                      result_map_of(PROBABILITIES, whole, whole.max, scale), false, NULL);
+                      result_map_of(PROBABILITIES, whole, whole.max, scale), false);
 }
 
 static void finish(const topk_job *job, const row_scan *row, int64_t index) {
@@ -152,7 +152,7 @@ INLINE row_scan view_row(const topk_job *job, int64_t index, mass *segments, flo
                       args->temperatures ? scaling_of(args->temperatures[index]) : job->scale};
 }
 
-static void whole_rows(const void *opaque, int64_t first, int64_t end) {
+static void whole_rows(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const topk_job *job = opaque;
     const tks_topk_args *args = job->args;
     _Alignas(LINE_BYTES) float maxima[MAX_GROUPS];
@@ -177,7 +177,7 @@ static row_scan view_split_row(const topk_job *job, int64_t index) {
     return view_row(job, index, segments, (void *)(segments + job->segments));
 }
 
-static void scan_split(const void *opaque, int64_t first, int64_t end) {
+static void scan_split(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const topk_job *job = opaque;
     for (int64_t index = first / job->segments; index * job->segments < end; index++) {
         const row_scan row = view_split_row(job, index);
@@ -186,7 +186,7 @@ static void scan_split(const void *opaque, int64_t first, int64_t end) {
     }
 }
 
-static void finish_split(const void *job, int64_t first, int64_t end) {
+static void finish_split(const void *job, int64_t first, int64_t end, int64_t worker) {
     for (int64_t index = first; index < end; index++) {
         const row_scan row = view_split_row(job, index);
         finish(job, &row, index);
@@ -194,7 +194,8 @@ static void finish_split(const void *job, int64_t first, int64_t end) {
 }
 
 size_t PER_ISA(topk_workspace)(const tks_device *device, const tks_topk_args *args) {
-    return split_workspace(device, args->rows, args->vocab, split_row_bytes(args->vocab));
+    const size_t rows = (size_t)most_split_rows(device, args->rows, args->vocab);
+    return workspace_for(rows * split_row_bytes(args->vocab));
 }
 
 tks_status PER_ISA(topk)(const tks_exec *exec, const tks_topk_args *args) {
@@ -209,7 +210,7 @@ tks_status PER_ISA(topk)(const tks_exec *exec, const tks_topk_args *args) {
                           .group_length = group_length,
                           .groups = divide_up(args->vocab, group_length),
                           .segments = segment_count(args->vocab),
-                          .scratch = is_split ? split_scratch(exec) : NULL};
+                          .scratch = is_split ? scratch_of(exec) : NULL};
     const int64_t selection = ROW_OVERHEAD + RANK_OVERHEAD * args->k;
     if (is_split) {
         run_ranges(device, args->rows * job.segments, span, scan_split, &job);
