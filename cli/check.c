@@ -166,7 +166,8 @@ static void print_summary(const operation *op, const subject *tested) {
         printf("passed %" PRId64, record->cases);
     else
         printf("FAILED %" PRId64 " of %" PRId64, record->failures, record->cases);
-    printf(" case%s (%" PRId64 " calls)%s\n", record->cases == 1 ? "" : "s", record->calls,
+    printf(" case%s (%" PRId64 " call%s)%s\n", record->cases == 1 ? "" : "s", record->calls,
+           record->calls == 1 ? "" : "s",
            tested->is_lost ? "; the rest could not run after the device's fault" : "");
     for (int i = 0; i < MEASURES; i++)
         if (record->errors.measured[i])

@@ -73,7 +73,9 @@ static void describe(subject *tested, const arena *layout, const variant *way, b
     for (int i = 0; i < MAX_ARRAYS; i++) {
         const row_array *array = &layout->posed->arrays[i];
         const placement *place = &layout->places[i];
-        if (!place->is_present) continue;
+        if (!place->is_present && array->is_output)
+            subject_describe(tested, "; no %s", array->name);
+        if (!place->is_present || (place->skew == 0 && place->stride == TKS_DENSE)) continue;
         subject_describe(tested, "; %s at 256n+%zu", array->name, place->first_row % 256);
         if (place->stride != TKS_DENSE) subject_describe(tested, " stride %" PRId64, place->stride);
     }
