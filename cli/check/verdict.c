@@ -47,8 +47,8 @@ static double error_of(measure quantity, tks_type type, float got, float expecte
     }
     const double scale = larger(fabsf(expected), quantity == MEASURE_LOGARITHM ? 1 : 1e-12);
     if (type == TKS_F32) return distance / scale;
-    /* Near zero, one ULP of a 16-bit type would ask for more than is asked of f32. */
-    return distance / larger(unit_in_last_place(type, expected), F32_BUDGET * scale);
+    const double ulp = unit_in_last_place(type, expected);
+    return distance / (quantity == MEASURE_LOGARITHM ? larger(ulp, F32_BUDGET * scale) : ulp);
 }
 
 static void widen(float *values, tks_type type, const void *array, int64_t first, int64_t count) {
