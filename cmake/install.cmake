@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 
 # The static library's dependencies as linker flags, which unlike paths suit another machine too.
 get_target_property(dependencies tokstep_static LINK_LIBRARIES)
+list(FILTER dependencies EXCLUDE REGEX "^::@") # CMake's marks for links made in another directory
 set(private_flags "")
 foreach(dependency IN LISTS dependencies)
   if(IS_ABSOLUTE "${dependency}")
