@@ -102,8 +102,7 @@ INLINE void prefetch(const void *array, tks_type type, int64_t index, int64_t co
     const uintptr_t start = (uintptr_t)array + (uintptr_t)(index * tks_element_bytes(type));
     UNROLL
     for (int64_t at = 0; at < count * tks_element_bytes(type); at += LINE_BYTES)
-        __builtin_prefetch((const void *)(start + at), 0,
-                           2); /* NOLINT(performance-no-int-to-ptr) */
+        __builtin_prefetch((const void *)(start + at), 0, 2);
 }
 
 #endif

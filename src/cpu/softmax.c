@@ -102,7 +102,7 @@ static void finish(const softmax_job *job, const row_view *row, const float *kep
 static void whole_rows(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const softmax_job *job = opaque;
     const tks_softmax_args *args = job->args;
-    mass segments[MAX_SEGMENTS];
+    mass segments[MAX_SEGMENTS] = {0};
     for (int64_t index = first; index < end; index++) {
         const row_view row = view_row(args->type, job, index);
         float *kept = keeping_place(job, &row, worker);

@@ -33,6 +33,6 @@ INLINE row_view view_row(tks_type type, const softmax_job *job, int64_t row) {
 }
 
 /* Rows [first, end) of a softmax_job whose width is at most a tile. */
-void PER_ISA(softmax_narrow)(const void *job, int64_t first, int64_t end, int64_t worker);
+void PER_ISA(softmax_narrow)(const void *opaque, int64_t first, int64_t end, int64_t worker);
 
 #endif

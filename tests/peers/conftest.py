@@ -9,7 +9,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "bench"))
 
-from tokstep_ctypes import TYPE_NAMES, Device, Library, default_library
+from tokstep_ctypes import TYPE_NAMES, Device, Library, default_library  # noqa: E402
 
 LIBRARY = Library(default_library())
 PRESENT = LIBRARY.device_names()
