@@ -1,0 +1,128 @@
+// The host side of an open GPU: its limits, its context, and how a kernel is launched.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+
+#include "core/device.h"
+#include "cuda/primitives.cuh"
+
+namespace tks {
+
+constexpr int kMaxClusterBlocks = 16;
+
+struct Gpu {
+    CUcontext context;
+    int multiprocessors;
+    int shared_bytes; // the most that one block may ask for
+    // The loaded code has clusters and dependent launch. That is a fact about the code, not the
+    // chip: an H100 that compiled compute_80 PTX has neither.
+    bool hopper_code;
+    int max_cluster_blocks; // 1 without clusters
+    // How many clusters of each size run at once, with a multiprocessor for every block.
+    int resident_clusters[kMaxClusterBlocks + 1];
+
+    decltype(&cuCtxGetCurrent) current_context;
+    decltype(&cuCtxPushCurrent) push_context;
+    decltype(&cuCtxPopCurrent) pop_context;
+};
+
+inline const Gpu &gpu_of(const tks_device *device) { return *static_cast<Gpu *>(device->state); }
+
+inline cudaStream_t stream_of(const tks_exec *exec) {
+    return static_cast<cudaStream_t>(exec->stream);
+}
+
+// Makes the GPU's context current for a scope. cudaSetDevice would replace a caller's own context,
+// and switching back would create one on a GPU that the caller never used.
+class ContextScope {
+  public:
+    explicit ContextScope(const Gpu &gpu) : gpu_(gpu) {
+        CUcontext current = nullptr;
+        gpu.current_context(&current);
+        pushed_ = current != gpu.context && gpu.push_context(gpu.context) == CUDA_SUCCESS;
+    }
+    explicit ContextScope(const tks_device *device) : ContextScope(gpu_of(device)) {}
+    ~ContextScope() {
+        CUcontext popped = nullptr;
+        if (pushed_) gpu_.pop_context(&popped);
+    }
+    ContextScope(const ContextScope &) = delete;
+    ContextScope &operator=(const ContextScope &) = delete;
+
+  private:
+    const Gpu &gpu_;
+    bool pushed_;
+};
+
+inline tks_status checked(cudaError_t error, const char *action) {
+    if (error == cudaSuccess) return TKS_OK;
+    cudaGetLastError(); // reported here, so the caller's next check must not find it
+    return TKS_FAIL(TKS_DEVICE_FAILURE, "CUDA could not %s: %s", action, cudaGetErrorString(error));
+}
+
+// Loads a kernel now. Left to its first launch, loading may allocate and synchronise.
+template <class Kernel> tks_status load_kernel(Kernel kernel, cudaFuncAttributes *found = nullptr) {
+    cudaFuncAttributes unused;
+    return checked(cudaFuncGetAttributes(found ? found : &unused, kernel), "load a kernel");
+}
+
+// Lowers gpu.max_cluster_blocks to what `kernel` can have with full blocks.
+template <class Kernel> tks_status fit_cluster(Gpu &gpu, Kernel kernel, size_t shared_bytes = 0) {
+    if (!gpu.hopper_code) return TKS_OK;
+    TKS_TRY(checked(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+                    "allow large clusters"));
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(kMaxClusterBlocks), config.blockDim = dim3(kMaxThreads);
+    config.dynamicSmemBytes = shared_bytes;
+    int blocks = 0;
+    TKS_TRY(
+        checked(cudaOccupancyMaxPotentialClusterSize(&blocks, kernel, &config), "size a cluster"));
+    gpu.max_cluster_blocks = std::clamp(blocks, 1, gpu.max_cluster_blocks);
+    return TKS_OK;
+}
+
+struct Grid {
+    int64_t blocks;
+    int threads;
+    size_t shared_bytes = 0;
+    int cluster_blocks = 1;
+};
+
+inline cudaLaunchAttribute cluster_attribute(int blocks) {
+    cudaLaunchAttribute attribute = {};
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {static_cast<unsigned>(blocks), 1, 1};
+    return attribute;
+}
+
+// Every kernel launched here must call await_predecessor() before it touches global memory.
+template <class Params>
+tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const Params &params) {
+    if (grid.blocks > INT32_MAX)
+        return TKS_FAIL(TKS_UNSUPPORTED, "this shape needs %lld blocks, but CUDA allows %d",
+                        static_cast<long long>(grid.blocks), INT32_MAX);
+    const Gpu &gpu = gpu_of(exec->device);
+    cudaLaunchAttribute attributes[2] = {};
+    unsigned count = 0;
+    if (gpu.hopper_code && !(exec->flags & TKS_NO_DEPENDENT_LAUNCH)) {
+        attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (grid.cluster_blocks > 1) attributes[count++] = cluster_attribute(grid.cluster_blocks);
+    const cudaLaunchConfig_t config = {dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes,
+                                       stream_of(exec),   attributes,         count};
+    const ContextScope scope(gpu);
+    return checked(cudaLaunchKernelEx(&config, kernel, params), "launch a kernel");
+}
+
+// Each operation loads its kernels, notes what they can do here, and enters them in the table.
+tks_status install_floor(Gpu &gpu, tks_kernels &kernels);
+tks_status install_softmax(Gpu &gpu, tks_kernels &kernels);
+tks_status install_topk(Gpu &gpu, tks_kernels &kernels);
+
+void install_runtime(tks_runtime &runtime);
+
+} // namespace tks

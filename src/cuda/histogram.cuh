@@ -1,0 +1,66 @@
+// A block's histogram in shared memory, with the running totals that selection and sorting need.
+#pragma once
+
+#include "cuda/primitives.cuh"
+
+namespace tks {
+
+class Histogram {
+  public:
+    static constexpr int kBinsPerThread = 4;
+    static constexpr int kMinBits = 8;
+
+    // The calling thread's bins, and how many items lie in all earlier ones.
+    struct Share {
+        int4 sizes;
+        int before;
+        TKS_DEVICE int total() const { return sizes.x + sizes.y + sizes.z + sizes.w; }
+    };
+
+    // There are 2^bits bins, at most kBinsPerThread per thread. Warps that own none skip the scan:
+    // every instruction that a whole block issues here delays the row. A barrier must follow.
+    TKS_DEVICE Histogram(int *bins, int bits, int *warp_totals)
+        : bins_(bins), bits_(bits), warp_totals_(warp_totals) {
+        set_own({});
+    }
+
+    TKS_DEVICE int bits() const { return bits_; }
+    // One past the rest, and never read. Counting into it is quicker than a branch that does not.
+    TKS_DEVICE int spare_bin() const { return 1 << bits_; }
+    TKS_DEVICE int &operator[](int bin) const { return bins_[bin]; }
+
+    TKS_DEVICE void set_own(int4 values) const {
+        if (owns_bins()) reinterpret_cast<int4 *>(bins_)[thread_id()] = values;
+    }
+
+    // Waits for the block to finish counting. A thread with no bins gets zeros.
+    TKS_DEVICE Share scan() const {
+        __syncthreads();
+        Share own = {};
+        if (owns_bins()) {
+            own.sizes = reinterpret_cast<int4 *>(bins_)[thread_id()];
+            int through = own.total();
+#pragma unroll
+            for (int distance = 1; distance < kWarp; distance *= 2) {
+                const int below = __shfl_up_sync(kAllLanes, through, distance);
+                if (lane_id() >= distance) through += below;
+            }
+            if (lane_id() == kWarp - 1) warp_totals_[warp_id()] = through;
+            own.before = through - own.total();
+        }
+        __syncthreads();
+        if (owns_bins())
+            own.before +=
+                __reduce_add_sync(kAllLanes, lane_id() < warp_id() ? warp_totals_[lane_id()] : 0);
+        return own;
+    }
+
+  private:
+    TKS_DEVICE bool owns_bins() const { return thread_id() * kBinsPerThread < 1 << bits_; }
+
+    int *bins_;
+    int bits_;
+    int *warp_totals_;
+};
+
+} // namespace tks

@@ -1,0 +1,103 @@
+// Small pieces of device code that every kernel uses.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#define TKS_DEVICE __device__ __forceinline__
+
+namespace tks {
+
+constexpr int kWarp = 32;
+constexpr int kMaxThreads = 1024;
+constexpr unsigned kAllLanes = 0xffffffffu;
+constexpr int kVectorBytes = sizeof(uint4);
+
+template <class T> __host__ __device__ constexpr T ceil_div(T value, T divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+// The least n with 2^n >= value.
+constexpr int ceil_log2(int64_t value) {
+    int bits = 0;
+    while ((int64_t{1} << bits) < value) bits++;
+    return bits;
+}
+
+TKS_DEVICE int bit_width(unsigned value) { return 32 - __clz(static_cast<int>(value)); }
+
+// Signed, as all index arithmetic here is.
+TKS_DEVICE int thread_id() { return static_cast<int>(threadIdx.x); }
+TKS_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+TKS_DEVICE int lane_id() { return static_cast<int>(threadIdx.x % kWarp); }
+TKS_DEVICE int warp_id() { return static_cast<int>(threadIdx.x / kWarp); }
+TKS_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarp); }
+
+// Dependent launch: lets the next kernel start up, and waits until the previous one has finished
+// and its writes are visible. Every thread calls this before it touches global memory or exits.
+TKS_DEVICE void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// What the caches should do with data that is read once. Dropping it first helps a kernel that
+// only reads, by about 4%. In one that also writes it costs 2%.
+enum class Caching { kNormal, kDropFirst };
+
+// Not __ldg, which the compiler may move above await_predecessor().
+template <Caching kCaching = Caching::kNormal> TKS_DEVICE uint4 load_vector(const uint4 *address) {
+    uint4 v;
+    if constexpr (kCaching == Caching::kDropFirst)
+        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                     : "l"(address));
+    else
+        asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                     : "l"(address));
+    return v;
+}
+
+TKS_DEVICE void store_vector(uint4 *address, uint4 v) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.x), "r"(v.y),
+                 "r"(v.z), "r"(v.w));
+}
+
+// One special-function instruction, good to 2 ULP. Results below 2^-126 become 0.
+TKS_DEVICE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// 1 / x to within rounding, with no slow path. Both must be normal numbers.
+TKS_DEVICE float fast_reciprocal(float x) {
+    float estimate;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+    return fmaf(fmaf(-x, estimate, 1), estimate, estimate);
+}
+
+// Every lane gets the sum over its aligned group of `lanes`, always added in the same tree.
+TKS_DEVICE float lanes_sum(float value, int lanes = kWarp) {
+#pragma unroll
+    for (int distance = kWarp / 2; distance > 0; distance /= 2)
+        if (distance < lanes) value += __shfl_xor_sync(kAllLanes, value, distance);
+    return value;
+}
+
+// Whether the calling block is the last of `blocks` to get here. If so it sees what the others
+// wrote, and the counter is 0 again. No block waits for another, so this cannot hang.
+TKS_DEVICE bool arrive_last(unsigned *counter, int blocks) {
+    __syncthreads();
+    unsigned earlier = 0;
+    if (thread_id() == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(earlier)
+                     : "l"(counter), "r"(blocks - 1)
+                     : "memory");
+    return __syncthreads_or(earlier + 1 == static_cast<unsigned>(blocks));
+}
+
+} // namespace tks
