@@ -8,10 +8,10 @@
 #include "cpu/simd.h"
 
 enum {
-    RANGE_MIN_ELEMENTS = 1 << 15, /* several microseconds: less would not repay waking a thread */
+    RANGE_MIN_ELEMENTS = 1 << 14, /* several microseconds: less would not repay waking a thread */
     RANGES_PER_THREAD = 8,        /* so that a thread that starts late or runs slowly does less */
-    SPLIT_MIN_WIDTH = 2 * RANGE_MIN_ELEMENTS,
-    SPLIT_ROWS_PER_THREAD = 4 /* with more rows than this, whole rows balance well enough */
+    SPLIT_MIN_WIDTH = 1 << 16,    /* a split row costs a second meeting of the threads */
+    SPLIT_ROWS_PER_THREAD = 4     /* with more rows than this, whole rows balance well enough */
 };
 
 /* No two calls at once have the same `worker`, which is less than both the items and the threads.
@@ -41,7 +41,7 @@ static inline void run_ranges(const tks_device *device, int64_t items, int64_t i
         return;
     }
     /* Whole rounds of ranges, and further rounds only where ranges stay long. */
-    const int64_t rounds = min_i64(max_i64(worthwhile / 4 / workers, 1), RANGES_PER_THREAD);
+    const int64_t rounds = min_i64(max_i64(worthwhile / 8 / workers, 1), RANGES_PER_THREAD);
     ranges all = {task, job, items, min_i64(items, rounds * workers), workers};
     tks_parallel(device, workers, run_worker, &all);
 }

@@ -14,7 +14,11 @@
 
 #include "core/types.h"
 
+#ifdef TKS_SANITIZE
+#define INLINE static inline /* Instrumenting every inlined copy would take minutes. */
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #ifdef __clang__
 #define UNROLL /* Clang unrolls these loops unasked, and does it worse if asked before inlining.   \
                 */
