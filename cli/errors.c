@@ -9,10 +9,12 @@ void die(const char *format, ...) {
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
-    /* Messages quote file names and contents, which must not break the line or drive the terminal.
-     */
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == 0x7f) *at = '?';
+    /* Messages quote file names, which must not break the line or drive the terminal. The second
+     * test finds the controls from U+0080 to U+009F. */
+    for (unsigned char *at = (unsigned char *)line; *at; at++) {
+        if (*at < ' ' || *at == 0x7f) *at = '?';
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f) at[0] = at[1] = '?';
+    }
     fflush(stdout);
     fprintf(stderr, "tokstep: %s\n", line);
     exit(EXIT_BAD_INPUT);

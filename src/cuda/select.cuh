@@ -44,9 +44,11 @@ struct Bracket {
     int reached; // those, and the ones in the range
 };
 
-// Calls visit(values, first_index) for each of the thread's vectors, until that returns false.
+// Calls visit(values, first_index) for each of the thread's vectors, until that returns false. The
+// next vector is on its way meanwhile. Vectors wholly below `least` are skipped, a test that pays
+// only where the best crowd together and whole warps skip; with -inf it compiles to nothing.
 template <class Source, class Visit>
-TKS_DEVICE void for_each_vector(const Source &source, Visit visit) {
+TKS_DEVICE void for_each_vector(const Source &source, float least, Visit visit) {
     using E = typename Source::Element;
     int i = thread_id();
     if (i >= source.count) return;
@@ -57,6 +59,7 @@ TKS_DEVICE void for_each_vector(const Source &source, Visit visit) {
         i += block_threads();
         more = i < source.count;
         if (more) next = source.fetch(i);
+        if (E::vector_max(items.vector) < least) continue;
         float values[E::kPerVector];
         E::unpack(items.vector, values);
 #pragma unroll
@@ -66,9 +69,9 @@ TKS_DEVICE void for_each_vector(const Source &source, Visit visit) {
 }
 
 // One round: narrows the bracket to the bin that holds the k-th item, by key(value, index).
-// `found` is in shared memory.
+// No item in it has a value below `least`. `found` is in shared memory.
 template <class Source, class KeyOf>
-TKS_DEVICE Bracket narrow(const Source &source, KeyOf key, int k, Bracket from,
+TKS_DEVICE Bracket narrow(const Source &source, float least, KeyOf key, int k, Bracket from,
                           const Histogram &histogram, Bracket &found) {
     // Bins count down from `origin`, placed so that the lowest key has the last bin to itself. In
     // a row of mostly masks that is where the k-th item is, and one round then settles its value.
@@ -77,7 +80,7 @@ TKS_DEVICE Bracket narrow(const Source &source, KeyOf key, int k, Bracket from,
     int shift = max(0, bit_width(span) - histogram.bits());
     if ((span + (1u << shift) - 1) >> shift >> histogram.bits()) shift++;
     const unsigned width = 1u << shift, reach = (span + width - 1) & -width;
-    for_each_vector(source, [&](const auto &values, int first_index) {
+    for_each_vector(source, least, [&](const auto &values, int first_index) {
 #pragma unroll
         for (int j = 0; j < Source::Element::kPerVector; j++) {
             const unsigned height = static_cast<unsigned>(key(values[j], first_index + j)) - low;
@@ -111,42 +114,45 @@ TKS_DEVICE Candidate find_cut(const Source &source, int k, int most, Range keys,
     Bracket bracket = {keys, 0, INT32_MAX};
     const auto by_value = [](float value, int) { return key_of<E>(value); };
     while (bracket.reached > most && bracket.keys.low < bracket.keys.high)
-        bracket = narrow(source, by_value, k, bracket, histogram, found);
+        bracket = narrow(source, -INFINITY, by_value, k, bracket, histogram, found);
     const float cut = value_of<E>(bracket.keys.low);
     if (bracket.reached <= most) return {cut, kAllTies};
 
     const Range indices = index_range(cut);
     const auto by_index = [&](float value, int index) { return value == cut ? -index : INT32_MIN; };
     bracket.keys = {-indices.high, -indices.low};
-    while (bracket.reached > most) bracket = narrow(source, by_index, k, bracket, histogram, found);
+    while (bracket.reached > most)
+        bracket = narrow(source, cut, by_index, k, bracket, histogram, found);
     return {cut, static_cast<unsigned>(-bracket.keys.low)};
 }
 
 // Puts the items that reach the cut in `kept`, in no fixed order, and returns how many they are: or
 // gives up, and returns more than `capacity`. `counter` is in shared memory and starts at 0.
-template <class Source>
+template <bool kCrowded = false, class Source>
 TKS_DEVICE int gather(const Source &source, Candidate cut, Candidate *kept, int capacity,
                       int &counter) {
     constexpr int kPerVector = Source::Element::kPerVector;
-    for_each_vector(source, [&](const auto &values, unsigned first_index) {
-        unsigned passed = 0;
+    for_each_vector(source, kCrowded ? cut.value : -INFINITY,
+                    [&](const auto &values, unsigned first_index) {
+                        unsigned passed = 0;
 #pragma unroll
-        for (int j = 0; j < kPerVector; j++)
-            if (values[j] >= cut.value) passed |= 1u << j;
-        if (cut.index != kAllTies) {
+                        for (int j = 0; j < kPerVector; j++)
+                            if (values[j] >= cut.value) passed |= 1u << j;
+                        if (cut.index != kAllTies) {
 #pragma unroll
-            for (int j = 0; j < kPerVector; j++)
-                if (values[j] == cut.value && first_index + j > cut.index) passed &= ~(1u << j);
-        }
-        if (passed == 0) return true;
-        const int slot = atomicAdd(&counter, __popc(passed));
-        if (slot + __popc(passed) > capacity) return false;
-        Candidate *next = kept + slot;
+                            for (int j = 0; j < kPerVector; j++)
+                                if (values[j] == cut.value && first_index + j > cut.index)
+                                    passed &= ~(1u << j);
+                        }
+                        if (passed == 0) return true;
+                        const int slot = atomicAdd(&counter, __popc(passed));
+                        if (slot + __popc(passed) > capacity) return false;
+                        Candidate *next = kept + slot;
 #pragma unroll
-        for (int j = 0; j < kPerVector; j++)
-            if (passed >> j & 1) *next++ = {values[j], first_index + j};
-        return true;
-    });
+                        for (int j = 0; j < kPerVector; j++)
+                            if (passed >> j & 1) *next++ = {values[j], first_index + j};
+                        return true;
+                    });
     __syncthreads();
     return counter;
 }

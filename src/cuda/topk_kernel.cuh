@@ -175,7 +175,7 @@ template <class E> class TopkRow {
         };
         cut = find_cut<E>(pool, k(), p_.most_groups, {key_of<E>(cut.value), top_key}, tie_indices,
                           histogram_, shared_.found);
-        return gather(pool, cut, candidates(), p_.most_candidates, shared_.gathered[2]);
+        return gather<true>(pool, cut, candidates(), p_.most_candidates, shared_.gathered[2]);
     }
 
     TKS_DEVICE void write_results(const Candidate *best, float inverse_temperature) const {
