@@ -32,7 +32,7 @@ static void listing_and_capping(void) {
     unsetenv("TOKSTEP_ISA");
     char names[MAX_DEVICES][TKS_DEVICE_NAME_BYTES] = {""};
     const size_t count = tks_device_list(NULL, 0);
-    if (!EXPECT(count >= 1 && count <= MAX_DEVICES)) return;
+    if (count < 1 || count > MAX_DEVICES) die("%zu devices are listed", count);
     EXPECT(tks_device_list(names, 1) == count && names[0][0] && !names[1][0]);
     tks_device_list(names, count);
     EXPECT(strcmp(names[count - 1], "cpu:reference") == 0);
