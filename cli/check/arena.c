@@ -3,10 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { COUNTER_BYTES = 16384 };
-
 size_t workspace_counter_bytes(size_t workspace_bytes) {
-    return workspace_bytes < COUNTER_BYTES ? workspace_bytes : COUNTER_BYTES;
+    return workspace_bytes < TKS_WORKSPACE_HEADER_BYTES ? workspace_bytes
+                                                        : TKS_WORKSPACE_HEADER_BYTES;
 }
 
 static size_t past_guard(size_t offset) { return (offset + GUARD_BYTES + 255) / 256 * 256; }

@@ -49,8 +49,8 @@ enum { TKS_F32 = 0, TKS_F16 = 1, TKS_BF16 = 30 };
 /* The version of the library that is running, as "major.minor.patch". */
 TKS_API const char *tks_version(void);
 
-/* Why this thread's latest failed call failed: the argument, its value and the limit. The text
- * lasts until the thread's next failure. */
+/* Why this thread's latest failed call failed: the argument, its value and the limit. Read it
+ * before the thread's next call. */
 TKS_API const char *tks_last_error(void);
 
 /* "invalid argument" and so on. Never null. */
@@ -59,7 +59,7 @@ TKS_API const char *tks_status_name(tks_status status);
 /* "f32", "f16" or "bf16"; null for an unknown type. */
 TKS_API const char *tks_type_name(tks_type type);
 
-/* Bytes per element; 0 for an unknown type. */
+/* Bytes per element of f32, f16 or bf16; 0 for any other type. */
 TKS_API size_t tks_type_size(tks_type type);
 
 /* Converts elements in host memory, rounding to nearest with ties to even. The arrays must not

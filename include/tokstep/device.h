@@ -52,22 +52,29 @@ TKS_API void tks_device_options_init(tks_device_options *options, size_t size);
  * of "cpu:avx512", "cpu:avx2" and "cpu:reference". `options` may be null.
  *
  * A CUDA device adopts the calling thread's current context if that is on the same GPU, and the
- * GPU's primary context otherwise. Every call leaves the thread's current context as it was. */
+ * GPU's primary context otherwise. A context that the caller created must outlast the device.
+ * Every call leaves the thread's current context as it was. */
 TKS_API tks_status tks_device_open(const char *name, const tks_device_options *options,
                                    tks_device **device);
 
 /* Destroy the device's buffers, streams and graphs first. Null is ignored. */
 TKS_API void tks_device_close(tks_device *device);
 
-/* Fills the first `size` bytes of `info`; pass sizeof *info. */
+/* Pass sizeof *info. Afterwards info->size tells how many bytes this library filled. */
 TKS_API tks_status tks_device_get_info(const tks_device *device, tks_device_info *info,
                                        size_t size);
 
 /* On Hopper and later, a kernel is launched while the one before it still runs, and waits for that
- * one before it touches memory. This flag launches it the ordinary way. */
+ * one before it touches memory. This flag launches it the ordinary way.
+ *
+ * Either way, the kernel lets its successor start early. So a caller's own kernel that asks for
+ * dependent launch must wait before it reads what any earlier kernel wrote, not only the last. */
 #define TKS_NO_DEPENDENT_LAUNCH UINT64_C(1)
 
 #define TKS_WORKSPACE_ALIGNMENT 16
+
+/* A workspace begins with counters that are zero between calls. The rest may hold anything. */
+#define TKS_WORKSPACE_HEADER_BYTES 16384
 
 /* Where and how a call runs.
  *

@@ -25,7 +25,8 @@ TKS_API tks_status tks_buffer_read(const tks_exec *exec, const tks_buffer *buffe
 TKS_API tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t to_offset,
                                    const tks_buffer *from, size_t from_offset, size_t bytes);
 
-/* Makes a value for tks_exec.stream. A CPU runs each call at once, and its stream is null. */
+/* Makes a value for tks_exec.stream. It is opaque, and may be null. A CPU runs each call at once.
+ */
 TKS_API tks_status tks_stream_create(const tks_device *device, void **stream);
 TKS_API void tks_stream_destroy(const tks_device *device, void *stream);
 
@@ -33,7 +34,7 @@ TKS_API void tks_stream_destroy(const tks_device *device, void *stream);
 TKS_API tks_status tks_synchronize(const tks_exec *exec);
 
 /* Between begin and end, calls on the stream are recorded instead of run. It must not be the
- * default stream. A CPU answers TKS_UNSUPPORTED. */
+ * default stream. A device that cannot record, such as a CPU, answers TKS_UNSUPPORTED. */
 TKS_API tks_status tks_graph_begin(const tks_exec *exec);
 TKS_API tks_status tks_graph_end(const tks_exec *exec, tks_graph **graph);
 TKS_API void tks_graph_destroy(tks_graph *graph);

@@ -3,8 +3,8 @@
  * -inf is a mask and gets probability 0, also in a row of only -inf. A row with NaN or +inf gives
  * NaN throughout its length. Other rows are unaffected.
  *
- * On one back end and instruction set, a row's result has the same bits whatever the batch, the
- * row's place, address or stride, or the thread count.
+ * On one back end and instruction set, a row's result has the same bits whatever the other rows,
+ * its place, address or stride, or the thread count. With `lengths`, that holds at any one `width`.
  *
  * Error against exact arithmetic, in f32: 1e-5 relative for probabilities above 1e-12 (1e-17
  * absolute below that); 1e-5 * max(1, |value|) for logarithms. In 16 bits: one unit in the last

@@ -6,14 +6,11 @@
 
 #include "core/status.h"
 
-/* A workspace begins with counters that are zero between calls. Scratch follows, and holds
- * anything. A kernel that needs any workspace counts this header in. */
-#define TKS_WORKSPACE_HEADER_BYTES 16384
-
 #define TKS_MAX_THREADS 1024
 
 /* Kernels get checked arguments at this library's struct size, with strides resolved, at least one
- * row, and the workspace that they asked for. A workspace size never falls as a shape grows. */
+ * row, and the workspace that they asked for. A workspace size never falls as a shape grows,
+ * and unless it is 0 it includes the header. */
 typedef struct tks_kernels {
     size_t (*topk_workspace)(const tks_device *device, const tks_topk_args *args);
     tks_status (*topk)(const tks_exec *exec, const tks_topk_args *args);

@@ -14,5 +14,6 @@ const char *tks_type_name(tks_type type) {
 }
 
 size_t tks_type_size(tks_type type) {
-    return tks_type_name(type) ? (size_t)tks_element_bytes(type) : 0;
+    const bool is_float = type == TKS_F32 || type == TKS_F16 || type == TKS_BF16;
+    return is_float ? (size_t)tks_element_bytes(type) : 0;
 }

@@ -51,7 +51,7 @@ class ClusterMail {
     TKS_DEVICE void receive() const {
         for (unsigned done = 0; !done;)
             asm volatile("{ .reg .pred p;\n"
-                         "mbarrier.try_wait.parity.shared.b64 p, [%1], 0;\n"
+                         "mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;\n"
                          "selp.u32 %0, 1, 0, p; }"
                          : "=r"(done)
                          : "r"(barrier_)

@@ -36,27 +36,35 @@ template <class Function> tks_status find_driver_function(const char *name, Func
 tks_status acquire_context(OpenGpu &gpu, int ordinal) {
     decltype(&cuDeviceGet) get_device = nullptr;
     decltype(&cuCtxGetDevice) context_device = nullptr;
+    decltype(&cuDevicePrimaryCtxGetState) primary_state = nullptr;
     decltype(&cuDevicePrimaryCtxRetain) retain = nullptr;
     decltype(&cuDevicePrimaryCtxRelease) release = nullptr;
     TKS_TRY(find_driver_function("cuDeviceGet", &get_device));
     TKS_TRY(find_driver_function("cuCtxGetDevice", &context_device));
+    TKS_TRY(find_driver_function("cuDevicePrimaryCtxGetState", &primary_state));
     TKS_TRY(find_driver_function("cuDevicePrimaryCtxRetain", &retain));
     TKS_TRY(find_driver_function("cuDevicePrimaryCtxRelease", &release));
     TKS_TRY(find_driver_function("cuCtxGetCurrent", &gpu.current_context));
     TKS_TRY(find_driver_function("cuCtxPushCurrent", &gpu.push_context));
     TKS_TRY(find_driver_function("cuCtxPopCurrent", &gpu.pop_context));
 
-    CUresult result = get_device(&gpu.handle, ordinal);
-    if (result == CUDA_SUCCESS) {
-        CUdevice in_use = 0;
-        const bool adopted = gpu.current_context(&gpu.context) == CUDA_SUCCESS && gpu.context &&
-                             context_device(&in_use) == CUDA_SUCCESS && in_use == gpu.handle;
-        if (adopted) return TKS_OK;
-        result = retain(&gpu.context, gpu.handle);
-    }
-    if (result != CUDA_SUCCESS)
-        return TKS_FAIL(TKS_DEVICE_FAILURE, "cuda:%d could not create a context: %s", ordinal,
-                        cudaGetErrorString(static_cast<cudaError_t>(result)));
+    const auto created = [&](CUresult result) {
+        return checked(static_cast<cudaError_t>(result), "create a context"); // the codes agree
+    };
+    TKS_TRY(created(get_device(&gpu.handle, ordinal)));
+    CUdevice in_use = 0;
+    const bool adopted = gpu.current_context(&gpu.context) == CUDA_SUCCESS && gpu.context &&
+                         context_device(&in_use) == CUDA_SUCCESS && in_use == gpu.handle;
+    unsigned flags = 0;
+    int primary_exists = 0;
+    TKS_TRY(created(primary_state(gpu.handle, &flags, &primary_exists)));
+    if (adopted && !primary_exists) return TKS_OK;
+
+    // An adopted context may be the primary one, which then must outlast the caller's reference.
+    CUcontext primary = nullptr;
+    TKS_TRY(created(retain(&primary, gpu.handle)));
+    if (adopted && gpu.context != primary) return created(release(gpu.handle));
+    gpu.context = primary;
     gpu.release_primary = release;
     return TKS_OK;
 }
@@ -69,6 +77,7 @@ void close_gpu(tks_device *device) {
 
 tks_status load_kernels(tks_device *device, OpenGpu &gpu) {
     const ContextScope scope(gpu);
+    TKS_TRY(scope.status());
     cudaFuncAttributes code;
     TKS_TRY(load_kernel(probe_kernel, &code));
     snprintf(device->info.isa, sizeof device->info.isa, "compute_%d", code.ptxVersion);

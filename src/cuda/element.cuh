@@ -95,7 +95,7 @@ struct BF16 : HalfFormat<BF16Word, 0xff80u, 7> {};
 // The value that an element ranks as: NaN becomes -inf.
 TKS_DEVICE float ranked_value(float x) { return fmaxf(x, -INFINITY); }
 
-// An integer that grows with `x`, by 1 from one value of the type to the next. -0 and +0 share 0.
+// An integer that grows with `x`, without the low bits that the type never sets. -0 and +0 share 0.
 // `x` is exact in the type, and not NaN.
 template <class E> TKS_DEVICE int key_of(float x) {
     const int bits = __float_as_int(x);

@@ -43,6 +43,7 @@ class ContextScope {
         CUcontext current = nullptr;
         gpu.current_context(&current);
         pushed_ = current != gpu.context && gpu.push_context(gpu.context) == CUDA_SUCCESS;
+        entered_ = pushed_ || current == gpu.context;
     }
     explicit ContextScope(const tks_device *device) : ContextScope(gpu_of(device)) {}
     ~ContextScope() {
@@ -52,9 +53,15 @@ class ContextScope {
     ContextScope(const ContextScope &) = delete;
     ContextScope &operator=(const ContextScope &) = delete;
 
+    // After a failure, a call would run in whichever context is current.
+    tks_status status() const {
+        return entered_ ? TKS_OK
+                        : TKS_FAIL(TKS_DEVICE_FAILURE, "the device's CUDA context is gone");
+    }
+
   private:
     const Gpu &gpu_;
-    bool pushed_;
+    bool pushed_, entered_;
 };
 
 inline tks_status checked(cudaError_t error, const char *action) {
@@ -115,6 +122,7 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
     const cudaLaunchConfig_t config = {dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes,
                                        stream_of(exec),   attributes,         count};
     const ContextScope scope(gpu);
+    TKS_TRY(scope.status());
     return checked(cudaLaunchKernelEx(&config, kernel, params), "launch a kernel");
 }
 

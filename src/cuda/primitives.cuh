@@ -43,14 +43,14 @@ TKS_DEVICE void await_predecessor() {
 #endif
 }
 
-// What the caches should do with data that is read once. Dropping it first helps a kernel that
-// only reads, by about 4%. In one that also writes it costs 2%.
-enum class Caching { kNormal, kDropFirst };
+// Whether a load takes a line in L1. Taking none speeds a kernel that only reads by about 4%, and
+// slows one that also writes by 2%.
+enum class Caching { kNormal, kNoAllocate };
 
 // Not __ldg, which the compiler may move above await_predecessor().
 template <Caching kCaching = Caching::kNormal> TKS_DEVICE uint4 load_vector(const uint4 *address) {
     uint4 v;
-    if constexpr (kCaching == Caching::kDropFirst)
+    if constexpr (kCaching == Caching::kNoAllocate)
         asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                      : "l"(address));

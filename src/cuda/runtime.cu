@@ -6,6 +6,7 @@ namespace {
 
 tks_status allocate(const tks_device *device, size_t bytes, void **address) {
     const ContextScope scope(device);
+    TKS_TRY(scope.status());
     cudaError_t error = cudaMalloc(address, bytes);
     if (error == cudaErrorMemoryAllocation) {
         cudaGetLastError();
@@ -22,21 +23,24 @@ tks_status allocate(const tks_device *device, size_t bytes, void **address) {
 
 void release(const tks_device *device, void *address) {
     const ContextScope scope(device);
-    cudaFree(address);
+    if (scope.status() == TKS_OK) cudaFree(address);
 }
 
 tks_status copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     return checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(exec)), "copy");
 }
 
 tks_status zero(const tks_exec *exec, void *address, size_t bytes) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     return checked(cudaMemsetAsync(address, 0, bytes, stream_of(exec)), "zero memory");
 }
 
 tks_status stream_create(const tks_device *device, void **stream) {
     const ContextScope scope(device);
+    TKS_TRY(scope.status());
     cudaStream_t made = nullptr;
     TKS_TRY(checked(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream"));
     *stream = made;
@@ -45,22 +49,25 @@ tks_status stream_create(const tks_device *device, void **stream) {
 
 void stream_destroy(const tks_device *device, void *stream) {
     const ContextScope scope(device);
-    cudaStreamDestroy(static_cast<cudaStream_t>(stream));
+    if (scope.status() == TKS_OK) cudaStreamDestroy(static_cast<cudaStream_t>(stream));
 }
 
 tks_status synchronize(const tks_exec *exec) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     return checked(cudaStreamSynchronize(stream_of(exec)), "finish the stream's work");
 }
 
 tks_status graph_begin(const tks_exec *exec) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     return checked(cudaStreamBeginCapture(stream_of(exec), cudaStreamCaptureModeThreadLocal),
                    "begin a graph");
 }
 
 tks_status graph_end(const tks_exec *exec, void **graph) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     cudaGraph_t recorded = nullptr;
     TKS_TRY(checked(cudaStreamEndCapture(stream_of(exec), &recorded), "end a graph"));
     cudaGraphExec_t runnable = nullptr;
@@ -72,7 +79,7 @@ tks_status graph_end(const tks_exec *exec, void **graph) {
 
 void graph_destroy(const tks_device *device, void *graph) {
     const ContextScope scope(device);
-    cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
+    if (scope.status() == TKS_OK) cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
 }
 
 cudaError_t time_replay(cudaGraphExec_t graph, cudaStream_t stream, double *seconds) {
@@ -93,6 +100,7 @@ cudaError_t time_replay(cudaGraphExec_t graph, cudaStream_t stream, double *seco
 
 tks_status graph_launch(const tks_exec *exec, void *graph, double *seconds) {
     const ContextScope scope(exec->device);
+    TKS_TRY(scope.status());
     auto *runnable = static_cast<cudaGraphExec_t>(graph);
     return checked(seconds ? time_replay(runnable, stream_of(exec), seconds)
                            : cudaGraphLaunch(runnable, stream_of(exec)),

@@ -73,8 +73,9 @@ TKS_DEVICE void for_each_vector(const Source &source, float least, Visit visit) 
 template <class Source, class KeyOf>
 TKS_DEVICE Bracket narrow(const Source &source, float least, KeyOf key, int k, Bracket from,
                           const Histogram &histogram, Bracket &found) {
-    // Bins count down from `origin`, placed so that the lowest key has the last bin to itself. In
-    // a row of mostly masks that is where the k-th item is, and one round then settles its value.
+    // Bins count down from `reach` above the lowest key, placed so that the lowest key has the last
+    // bin to itself. In a row of mostly masks that is where the k-th item is, and one round then
+    // settles its value.
     const auto low = static_cast<unsigned>(from.keys.low);
     const unsigned span = static_cast<unsigned>(from.keys.high) - low;
     int shift = max(0, bit_width(span) - histogram.bits());

@@ -99,7 +99,8 @@ int plan_selection(TopkParams &p, const Gpu &gpu, int tiles, int threads) {
     const int most_bin_bits = std::min(kMaxBinBits, ceil_log2(threads * Histogram::kBinsPerThread));
     p.bin_bits = std::clamp(ceil_log2(2 * k), Histogram::kMinBits, most_bin_bits);
 
-    // Larger groups are fewer to rank, but more to read again.
+    // Larger groups are fewer to rank, but more to read again. At the limits on vocab and k, the
+    // largest need 97 kB, just under the 99 kB that the smallest GPUs allow.
     for (p.group_shift = kMinGroupShift;; p.group_shift++) {
         const int groups = groups_in(tiles, p.group_shift), bytes = place_shared(p, tiles);
         const bool fits = groups <= kMaxGroups && bytes <= dynamic_shared_limit(gpu);

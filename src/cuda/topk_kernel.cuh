@@ -77,7 +77,7 @@ template <class E> class TopkRow {
     template <class Put>
     TKS_DEVICE void summarize(int part, int parts, Temperature temperature, Put put) const {
         for (int index = warp_id() * parts + part; index < tiles_; index += block_warps() * parts) {
-            const Tile<E, Caching::kDropFirst> tile(row_, index);
+            const Tile<E, Caching::kNoAllocate> tile(row_, index);
             const uint4 overhang = tile.load_overhang(row_);
             group_maxima<E>(tile.v, tile.first, p_.group_shift, [&](int group, float best) {
                 put(p_.maxima_at + group * static_cast<int>(sizeof best), best);

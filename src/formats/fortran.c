@@ -97,7 +97,7 @@ static inline void transpose(char *to, int64_t to_stride, const char *from, int6
 
 /* Transposes the first axis with the last, for each index of the axes between them. */
 static void reverse_axes(tks_fortran *reader, const box *part) {
-    const int last = reader->rank - 1;
+    const int last = reader->rank > 1 ? reader->rank - 1 : 0;
     const int64_t size = reader->array->item_size;
     const int64_t rows = part->extent[0], columns = part->extent[last];
     int64_t planes = 1;

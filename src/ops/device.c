@@ -118,7 +118,7 @@ tks_status tks_device_get_info(const tks_device *device, tks_device_info *info, 
     TKS_TRY(tks_check_present("info", info));
     TKS_TRY(tks_check_range("size", (int64_t)size, sizeof size, 1 << 16));
     const tks_layout layout = {.defaults = &device->info, .size = sizeof device->info};
-    tks_struct_init(&layout, info, size);
+    tks_struct_init(&layout, info, size < layout.size ? size : layout.size);
     return TKS_OK;
 }
 

@@ -36,5 +36,9 @@ tks_status tks_floor(const tks_exec *exec, const tks_floor_args *args) {
     if (checked.bytes == 0) return TKS_OK;
     TKS_TRY(tks_check_array("input", checked.input, VECTOR_BYTES));
     TKS_TRY(tks_check_aligned("output", checked.output, VECTOR_BYTES));
+    const int64_t distance = (int64_t)((uintptr_t)checked.output - (uintptr_t)checked.input);
+    if (checked.output && imaxabs(distance) < checked.bytes)
+        return TKS_FAIL(TKS_INVALID_ARGUMENT, "output overlaps input, %" PRIdMAX " bytes away",
+                        imaxabs(distance));
     return on.device->kernels.floor(&on, &checked);
 }

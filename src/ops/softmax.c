@@ -30,7 +30,18 @@ static tks_status read_args(const tks_softmax_args *given, tks_softmax_args *arg
     return TKS_OK;
 }
 
-/* Refuses the overlaps that are cheap to prove. Rows of the two may interleave without touching. */
+/* Whether a row that starts `offset` elements from an array's first shares an element with it. */
+static bool row_meets(int64_t offset, int64_t stride, int64_t rows, int64_t width) {
+    const int64_t near = stride == 0 ? 0 : offset / stride;
+    for (int64_t row = near - 1; row <= near + 1; row++) {
+        const int64_t inside = row < 0 ? 0 : row < rows ? row : rows - 1;
+        if (imaxabs(offset - inside * stride) < width) return true;
+    }
+    return false;
+}
+
+/* Rows of the two may interleave without touching. Testing each one's first row against the other
+ * finds every overlap when the strides are equal or the input's is 0. */
 static tks_status check_overlap(const tks_softmax_args *args) {
     const uintptr_t input = (uintptr_t)args->input, output = (uintptr_t)args->output;
     const bool same_stride = args->rows == 1 || args->input_stride == args->output_stride;
@@ -39,15 +50,14 @@ static tks_status check_overlap(const tks_softmax_args *args) {
                         "output is input, but output_stride is %" PRId64
                         " and input_stride is %" PRId64,
                         args->output_stride, args->input_stride);
-    const bool dense = same_stride && args->input_stride == args->width;
-    const uintptr_t span =
-        (size_t)((dense ? args->rows : 1) * args->width) * tks_type_size(args->type);
-    const uintptr_t distance = input < output ? output - input : input - output;
-    if (distance != 0 && distance < span)
+    const int64_t distance = (int64_t)(output - input);
+    const int64_t offset = distance / (int64_t)tks_type_size(args->type);
+    if (distance != 0 && (row_meets(offset, args->input_stride, args->rows, args->width) ||
+                          row_meets(-offset, args->output_stride, args->rows, args->width)))
         return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "output overlaps input, %" PRIuPTR
+                        "output overlaps input, %" PRIdMAX
                         " bytes away; it must be input itself or apart",
-                        distance);
+                        imaxabs(distance));
     return TKS_OK;
 }
 

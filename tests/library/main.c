@@ -9,6 +9,7 @@ static const struct {
     bool (*run)(void);
 } suites[] = {
     {"cases", test_cases},
+    {"contexts", test_contexts},
     {"convert", test_convert},
     {"devices", test_devices},
     {"pages", test_pages},

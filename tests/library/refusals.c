@@ -122,6 +122,10 @@ static void softmax_refusals(void) {
     INVALID(softmax, (args.output = memory, args.output_stride = 9), "output is input, but");
     INVALID(softmax, args.output = memory + 60, "output overlaps input, 60 bytes away");
     INVALID(softmax, args.input = memory + 260, "output overlaps input, 4 bytes away");
+    INVALID(softmax, (args.input_stride = args.output_stride = 16, args.output = memory + 64),
+            "output overlaps input, 64 bytes away");
+    INVALID(softmax, (args.input_stride = 0, args.input = memory + 288),
+            "output overlaps input, 32 bytes away");
 }
 
 static void temperature_refusals(void) {
@@ -144,6 +148,8 @@ static void floor_refusals(void) {
     INVALID(floor, args.input = NULL, "input is null");
     INVALID(floor, args.input = memory + 8, "must be aligned to 16 bytes");
     INVALID(floor, args.output = memory + 264, "output is 0x");
+    INVALID(floor, (args.bytes = 32, args.output = memory + 16),
+            "output overlaps input, 16 bytes away");
 }
 
 /* One very long row is what needs a workspace, if anything does. It is refused before it is read.

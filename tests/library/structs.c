@@ -95,6 +95,9 @@ static void shorter_others(void) {
     const size_t size = offsetof(tks_device_info, model);
     EXPECT(tks_device_get_info(on.device, &info, size) == TKS_OK);
     EXPECT(strcmp(info.name, on.info.name) == 0 && is_garbage_from(&info, size, sizeof info));
+    tks_device_info newer[2];
+    EXPECT(tks_device_get_info(on.device, newer, sizeof newer) == TKS_OK &&
+           newer->size == sizeof info);
 }
 
 bool test_structs(void) {

@@ -11,6 +11,7 @@
 
 /* Each returns false if it cannot run here. */
 bool test_cases(void);
+bool test_contexts(void);
 bool test_convert(void);
 bool test_devices(void);
 bool test_huge_softmax(void);
