@@ -8,7 +8,7 @@ set_target_properties(tokstep_objects tokstep tokstep_static PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 
 # -fmad=false: the same-bits contract needs fused multiply-adds only where the source has them.
-set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr
+set(cuda_flags -fmad=false -Xfatbin=-compress-all --expt-relaxed-constexpr
   -Xcompiler=-Wall,-Wextra,-Wno-unused-parameter,-fno-exceptions)
 if(TOKSTEP_WERROR)
   list(APPEND cuda_flags --Werror=all-warnings)
