@@ -75,6 +75,19 @@ static double measure_step(session *run, const rotation *slots, bench_step step)
     return us;
 }
 
+/* Waking a CPU's threads can cost more than they save, and a kernel may know not to. */
+static double measure_floor(session *run, const rotation *slots) {
+    const double us = measure_step(run, slots, rotation_run_floor);
+    const bool calls_directly = run->on.info.backend == TKS_BACKEND_CPU && !run->on.exec.stream;
+    if (!calls_directly || run->on.info.processors == 1) return us;
+    target one_thread = target_open(run->on.info.name, 1);
+    rotation same_memory = *slots;
+    same_memory.on = &one_thread;
+    const double serial_us = measure_step(run, &same_memory, rotation_run_floor);
+    target_close(&one_thread);
+    return serial_us < us ? serial_us : us;
+}
+
 /* What is verified is what the timed calls themselves wrote. */
 static bool measure_case(session *run, const rotation *slots, timing *times, verdict *result) {
     times->bytes = rotation_bytes_moved(slots);
@@ -86,7 +99,7 @@ static bool measure_case(session *run, const rotation *slots, timing *times, ver
         if (!rotation_verify(slots, true, &naive))
             return verdict_reject(result, "in the naive method, %s", naive.reason);
     }
-    times->floor_us = measure_step(run, slots, rotation_run_floor);
+    times->floor_us = measure_floor(run, slots);
     return true;
 }
 

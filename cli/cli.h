@@ -19,6 +19,9 @@ int command_devices(int argc, char **argv);
 /* Prints "tokstep: ..." as one line on standard error, and exits with EXIT_BAD_INPUT. */
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Prints such a line, and goes on. */
+void remark(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Dies with the library's message unless the status is TKS_OK. */
 void must(tks_status status);
 

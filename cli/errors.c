@@ -3,12 +3,9 @@
 
 #include "cli.h"
 
-void die(const char *format, ...) {
+static void print_line(const char *format, va_list values) {
     char line[1024];
-    va_list values;
-    va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
-    va_end(values);
     /* Messages quote file names, which must not break the line or drive the terminal. The second
      * test finds the controls from U+0080 to U+009F. */
     for (unsigned char *at = (unsigned char *)line; *at; at++) {
@@ -17,6 +14,20 @@ void die(const char *format, ...) {
     }
     fflush(stdout);
     fprintf(stderr, "tokstep: %s\n", line);
+}
+
+void remark(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    print_line(format, values);
+    va_end(values);
+}
+
+void die(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    print_line(format, values);
+    va_end(values);
     exit(EXIT_BAD_INPUT);
 }
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "files/meter.h"
@@ -20,7 +21,7 @@ file_job file_job_defaults(void) {
 static float value_as_temperature(const arguments *args) {
     const float value = (float)value_as_number(args);
     if (!(value >= TKS_MIN_TEMPERATURE && value <= TKS_MAX_TEMPERATURE))
-        die("%s is %s, but must be positive, from %g to %g", args->option, args->value,
+        die("%s is %s, but must be positive, from %.9g to %g", args->option, args->value,
             TKS_MIN_TEMPERATURE, TKS_MAX_TEMPERATURE);
     return value;
 }
@@ -119,7 +120,15 @@ void file_job_open(file_job *job) {
     if (job->input.rows != TKS_UNKNOWN) check_captions(job, job->input.rows, true);
 }
 
+static bool is_same_file(const char *path, const char *other) {
+    struct stat first, second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && S_ISREG(first.st_mode) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 void file_job_start(file_job *job, const char *dtype, bool per_row) {
+    if (per_row && job->output_path && is_same_file(job->path, job->output_path))
+        die("--output is the input, %s, whose logits would be lost", job->path);
     job->on = target_open(job->device, job->threads);
     tks_shape shape = job->input.shape;
     shape.rank -= per_row;
@@ -157,8 +166,20 @@ int64_t file_job_read_rows(file_job *job, void *elements, tks_type type, int64_t
     return rows;
 }
 
+/* What may be fine, or may have made every result wrong. */
+static void remark_on_doubts(const file_job *job) {
+    if (tks_tensor_ends_abruptly(job->tensor))
+        remark("note: %s has no final line break; if it was cut short, its last value is wrong",
+               job->path);
+    if (job->labels && tks_labels_count(job->labels) != job->input.width)
+        remark("note: %s has %" PRId64 " labels for %" PRId64
+               " values; they are matched from the first",
+               job->labels_path, tks_labels_count(job->labels), job->input.width);
+}
+
 int file_job_finish(file_job *job) {
     meter_erase();
+    if (!job->quiet) remark_on_doubts(job);
     if (job->output) {
         const bool to_stream = npy_output_close(job->output, job->rows_done);
         print_written(job, to_stream ? stderr : stdout);

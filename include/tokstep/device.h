@@ -16,7 +16,8 @@ enum { TKS_BACKEND_CPU = 0, TKS_BACKEND_CUDA = 1 };
 typedef void (*tks_task)(void *job, int64_t index);
 
 /* Calls task(job, i) once for each i in [0, count), in any order and on any threads, and returns
- * when all are done. Tasks never wait for each other. Each may use 128 kB of stack. */
+ * when all are done. Tasks never wait for each other. Each may use 128 kB of stack, and so may
+ * any operation on the thread that calls it. */
 typedef void (*tks_parallel_for)(void *pool, int64_t count, tks_task task, void *job);
 
 /* Options for the CPU. Other devices ignore them. */

@@ -51,6 +51,7 @@ tks_status tks_lines_next(tks_lines *lines, tks_span *line) {
         TKS_TRY(tks_grow(&lines->storage, length + piece));
         length += tks_source_read(source, (char *)lines->storage.bytes + length, piece);
     } while (piece > 0);
+    lines->has_break = tks_source_peek(source) >= 0;
     if (tks_source_peek(source) == '\r') source->at++;
     if (tks_source_peek(source) == '\n') source->at++;
     *line = (tks_span){lines->storage.bytes, length};

@@ -21,6 +21,7 @@ typedef struct tks_lines {
     tks_source *source;
     size_t max_bytes; /* of one line */
     int64_t number;   /* of the latest line, from 1 */
+    bool has_break;   /* the latest line ended in one */
     tks_growing storage;
 } tks_lines;
 

@@ -65,6 +65,8 @@ static tks_status open_by_content(tks_tensor *tensor, const tks_tensor_options *
         return open_array(tensor, options, info);
     }
     TKS_TRY(refuse_other_formats(source));
+    if (count <= 8 && options->name && memchr(first, 0, count))
+        return TKS_BAD("truncated: it ends before a safetensors header");
     if (options->name) return TKS_BAD("--tensor is for safetensors, but this file is not that");
     const size_t magic = strlen(TKS_NPY_MAGIC);
     if (memcmp(first, TKS_NPY_MAGIC, count < magic ? count : magic) == 0) {
@@ -144,6 +146,10 @@ tks_status tks_tensor_read(tks_tensor *tensor, void *elements, int64_t capacity,
     TKS_TRY(tks_source_verdict(source, tks_text_read(tensor->text, elements, capacity, count)));
     tks_report(tensor->progress, "reading", tks_source_position(source), source->size);
     return TKS_OK;
+}
+
+bool tks_tensor_ends_abruptly(const tks_tensor *tensor) {
+    return tensor->text && tks_text_ends_abruptly(tensor->text);
 }
 
 tks_status tks_tensor_keep(tks_tensor *tensor) {

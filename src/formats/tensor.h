@@ -47,4 +47,8 @@ tks_status tks_tensor_read(tks_tensor *tensor, void *elements, int64_t capacity,
 tks_status tks_tensor_keep(tks_tensor *tensor);
 void tks_tensor_back_up(tks_tensor *tensor, int64_t elements);
 
+/* Once all is read: whether the last of several rows of text lacks its line break. That is the only
+ * sign of a file that was cut inside its last number, but whole files end so too. */
+bool tks_tensor_ends_abruptly(const tks_tensor *tensor);
+
 #endif

@@ -25,10 +25,12 @@ struct tks_text {
     tks_lines lines;
     char separator, mark;
     bool mark_is_given, start_is_given;
+    bool ends_abruptly; /* a row after the first has no line break */
     bool has_row_names; /* in the first column, which is skipped */
     int64_t columns, first_line, rows;
 
     bool first_row_counts;      /* it is 0, 1, 2, ..., which is also how pandas names columns */
+    bool starts_with_index;     /* its first value is written "0" */
     bool only_digit_pairs;      /* every line so far is like 12,5: two values, or one? */
     tks_quoted likely_fraction; /* one of them that hardly passes for two values */
     int64_t likely_fraction_line;
@@ -49,6 +51,7 @@ static tks_status next_content(tks_text *text, tks_span *line) {
         TKS_TRY(tks_lines_next(&text->lines, line));
         if (line->bytes) *line = tks_line_content(*line);
     } while (line->bytes && line->length == 0);
+    if (line->bytes) text->ends_abruptly = !text->lines.has_break;
     return TKS_OK;
 }
 
@@ -57,10 +60,12 @@ static tks_status not_a_number(const tks_text *text, tks_span field, int64_t col
         return BAD_LINE(text, "column %" PRId64 " is empty; write a number, or -inf for a mask",
                         column);
     if (text->rows == 0)
-        return BAD_LINE(text,
-                        "%s in column %" PRId64 " is not a number; correct it, or if the line is a "
-                        "heading pass --skip-lines %" PRId64,
-                        tks_quote(field).text, column, text->lines.number);
+        return BAD_LINE(
+            text,
+            "%s in column %" PRId64
+            " is not a number; write one row a line, of numbers alone, or if the line is a "
+            "heading pass --skip-lines %" PRId64,
+            tks_quote(field).text, column, text->lines.number);
     return BAD_LINE(text,
                     "%s in column %" PRId64 " is not a number; write it like -1234.5 or -inf, and "
                     "separate values as in line %" PRId64,
@@ -139,30 +144,40 @@ static tks_status check_row(tks_text *text, const row_facts *row) {
                         tks_quote(row->doubtful).text);
     if (text->rows == 0) {
         text->columns = row->count;
-        text->first_row_counts = row->counts_from_zero && row->count > 1 &&
-                                 text->separator != ' ' && !text->start_is_given;
+        text->first_row_counts = row->counts_from_zero && !text->start_is_given;
     } else if (row->count != text->columns) {
         return BAD_LINE(text,
                         "%" PRId64 " value%s, but line %" PRId64 " has %" PRId64
                         "; give every row the same number, padding with -inf",
                         row->count, row->count == 1 ? "" : "s", text->first_line, text->columns);
-    } else if (text->rows == 1 && text->first_row_counts && !row->whole) {
-        return TKS_BAD("line %" PRId64 ": 0, 1, ... could be column names or values; pass "
+    } else if (text->first_row_counts && !row->whole) {
+        return TKS_BAD("line %" PRId64 ": numbers from 0 could be column names or values; pass "
                        "--skip-lines %" PRId64 " for names, or --skip-lines 0 for values",
                        text->first_line, text->first_line);
     }
     return TKS_OK;
 }
 
+/* A single column is one row, so the names beside it are tokens, whose index is their place. */
+static tks_status check_token_id(const tks_text *text, tks_span name) {
+    tks_number id;
+    if (!tks_parse_number(name, &id) || id.value == (float)text->rows) return TKS_OK;
+    return BAD_LINE(text,
+                    "%s stands beside token %" PRId64 "; list every token in order from 0, or "
+                    "remove the first column",
+                    tks_quote(name).text, text->rows);
+}
+
 /* Adds a line's values to those parsed. */
 static tks_status parse_row(tks_text *text, tks_span line) {
     row_facts row = {.counts_from_zero = true, .whole = true};
     tks_fields fields = tks_fields_of(line, text->separator);
-    tks_span field;
-    if (text->has_row_names) tks_fields_next(&fields, &field);
+    tks_span field, name = {"", 0};
+    if (text->has_row_names) tks_fields_next(&fields, &name);
     while (tks_fields_next(&fields, &field)) TKS_TRY(parse_value(text, field, &row));
     if (row.count == 0) return not_a_number(text, (tks_span){"", 0}, 2);
     TKS_TRY(check_row(text, &row));
+    if (text->has_row_names && text->columns == 1) TKS_TRY(check_token_id(text, name));
     if (text->only_digit_pairs) TKS_TRY(check_digit_pairs(text, line));
     text->rows++;
     return TKS_OK;
@@ -202,21 +217,42 @@ static tks_status check_header(const tks_text *text, const header *names) {
                         "two values under one name in line %" PRId64 "; pass --decimal "
                         "comma if they are one, or --decimal point",
                         names->line);
-    if (!separated || names->names == columns) return TKS_OK;
+    /* A printed data frame has no name over its index. */
+    const bool indexed = names->separator == ' ' && text->separator == ' ' && names->names > 0 &&
+                         names->names == columns - 1 && text->starts_with_index;
+    if (!(separated || indexed) || names->names == columns) return TKS_OK;
     return BAD_LINE(text,
                     "%" PRId64 " values, but line %" PRId64 " names %" PRId64
                     " columns; make them agree, or pass --skip-lines %" PRId64,
                     columns, names->line, names->names, names->line);
 }
 
+/* numpy.savetxt writes its header as a comment. That matters only if it names an index column. */
+static void read_commented_header(tks_text *text, tks_span line, header *names) {
+    if (!tks_span_starts_with(line, "#") || line.length == 1) return;
+    line = tks_span_after(line, 1);
+    header found;
+    text->separator = tks_guess_separator(line, text->mark);
+    if (text->separator != ' ' && read_header(text, line, &found) && found.names_rows)
+        *names = found;
+}
+
 static tks_status parse_first_row(tks_text *text) {
     header names = {0};
     tks_span line;
-    do {
-        TKS_TRY(next_content(text, &line));
-        if (!line.bytes) return TKS_BAD("it holds no numbers; give .npy, safetensors or text");
+    for (bool found = false; !found;) {
+        tks_span whole;
+        TKS_TRY(tks_lines_next(&text->lines, &whole));
+        if (!whole.bytes) return TKS_BAD("it holds no numbers; give .npy, safetensors or text");
+        line = tks_line_content(whole);
+        if (line.length == 0) {
+            read_commented_header(text, whole, &names);
+            continue;
+        }
         text->separator = tks_guess_separator(line, text->mark);
-    } while (read_header(text, line, &names));
+        found = !read_header(text, line, &names);
+    }
+    text->starts_with_index = tks_span_starts_with(tks_fields_of(line, ' ').rest, "0 ");
     text->first_line = text->lines.number;
     text->has_row_names = names.names_rows && names.separator == text->separator;
     text->only_digit_pairs = text->separator == ',' && !text->mark_is_given && names.names < 2;
@@ -252,6 +288,8 @@ tks_status tks_text_open(tks_source *source, const tks_tensor_options *options, 
     *info = (tks_tensor_info){TKS_F32, {1, {made->parsed}}, 1, made->parsed};
     return TKS_OK;
 }
+
+bool tks_text_ends_abruptly(const tks_text *text) { return text->ends_abruptly; }
 
 void tks_text_close(tks_text *text) {
     if (!text) return;

@@ -14,5 +14,6 @@ tks_status tks_text_open(tks_source *source, const tks_tensor_options *options, 
 void tks_text_close(tks_text *text);
 
 tks_status tks_text_read(tks_text *text, float *values, int64_t capacity, int64_t *count);
+bool tks_text_ends_abruptly(const tks_text *text);
 
 #endif

@@ -121,6 +121,7 @@ bool tks_field_is_like_value(tks_span field) {
         uint32_t code;
         const size_t length = tks_utf8_decode(field, &code);
         field = tks_span_after(field, length ? length : 1);
+        if (code == 0x221e) return true;                            /* the sign for infinity */
         if (code >= 0xff01 && code <= 0xff5e) code -= 0xff01 - '!'; /* full-width ASCII */
         if (is_digit(code) && (!named || (previous[0] == '.' && is_digit(previous[1]))))
             return true;

@@ -77,8 +77,9 @@ tks_status tks_check_type(const char *name, tks_type type) {
 
 tks_status tks_check_temperature(float temperature) {
     if (tks_temperature_is_valid(temperature)) return TKS_OK;
-    return TKS_FAIL(TKS_INVALID_ARGUMENT, "temperature is %g, but must be positive, from %g to %g",
-                    temperature, TKS_MIN_TEMPERATURE, TKS_MAX_TEMPERATURE);
+    return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                    "temperature is %g, but must be positive, from %.9g to %g", temperature,
+                    TKS_MIN_TEMPERATURE, TKS_MAX_TEMPERATURE);
 }
 
 tks_status tks_check_workspace(const tks_exec *exec, size_t needed) {

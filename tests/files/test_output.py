@@ -54,6 +54,12 @@ class Output(ProgramTest):
         self.assert_probs(target.read_bytes(), (2, 3))
         self.assertEqual((target.stat().st_mode & 0o777, self.names()), (0o600, ["input", "link"]))
 
+    def test_topk_does_not_replace_its_input(self):
+        logits = npy(VALUES, (2, 3))
+        self.assert_refused(["topk", self.write(logits), "-o", "./input"], "would be lost")
+        self.assert_refused(["topk", "input", "-o", "--json"], "-o needs a value")
+        self.assertEqual(((self.folder / "input").read_bytes(), self.names()), (logits, ["input"]))
+
     def test_failure_leaves_the_old_file(self):
         def limit_file_size():
             resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000))

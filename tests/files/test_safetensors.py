@@ -63,6 +63,7 @@ class Safetensors(ProgramTest):
                 self.assert_bad_file(content, cause)
         twice = with_header(b"{" + ENTRY + b"," + ENTRY + b"}")
         self.assert_bad_file(twice, '2 tensors are named "x"', words=["--tensor", "x"])
+        self.assert_bad_file(b"\x40\0\0\0", "truncated", words=["--tensor", "x"])
 
     def test_valid_json(self):
         nested = b"[" * 63 + b"]" * 63

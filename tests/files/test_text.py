@@ -35,6 +35,12 @@ REFUSED = [
     ("a,b\n1,5,2,5\n", "line 2: 4 values, but line 1 names 2 columns"),
     ('"a" "b"\n"1" 0.5 0.25\n', "line 2: 3 values, but line 1 names 2 columns"),
     ("0,1,2\n0.5,1.5,2.5\n", "could be column names", "--skip-lines 1", "--skip-lines 0"),
+    ("0 1 2\n0.5 1.5 2.5\n", "could be column names"),
+    ("0\n-101.5\n-99.25\n", "could be column names", "--skip-lines 1"),
+    ("0,1,2\n5,9,3\n1.5,2.5,0.5\n", "could be column names"),
+    ("token_id,logit\n464,1.5\n257,2.5\n", 'line 2: "464" stands beside token 0'),
+    ("     a    b\n0  1.5  2.5\n1  0.5  0.3\n", "line 2: 3 values, but line 1 names 2 columns"),
+    ("-\u221e,-\u221e\n1,2\n", "line 1:", "is not a number"),
     ("1 1e39\n", '"1e39" is too large for f32'),
     ("1 2\n3 \x1b[2J\x9b\n", r'"\u001b[2J\u009b"'),
     ("a,b,c\n\n", "no numbers"),
@@ -50,6 +56,22 @@ class Text(ProgramTest):
     def test_a_column_is_one_row(self):
         self.assert_reads("logit\n1\n\n3\n2\n", [[1, 3, 2]])
         self.assert_reads(",0\n0,1.5\n1,3\n2,2\n", [[1.5, 3, 2]])
+
+    def test_a_header_in_a_comment(self):
+        for header in ("# index,a,b", "#,a,b"):
+            self.assert_reads(header + "\n7,1.5,2.5\n", [[1.5, 2.5]])
+        self.assert_reads("# step 7, final\n7,1.5,2.5\n", [[7, 1.5, 2.5]])
+
+    def test_a_possible_cut_is_noted(self):
+        for text, noted in (("1 2\n3 -12", True), ("1 2\n3 -123\n", False), ("1 2", False)):
+            done = self.run_program("topk", pipe=text)
+            self.assertEqual((done.returncode, b"no final line break" in done.stderr), (0, noted))
+
+    def test_labels_of_another_count_are_noted(self):
+        labels = self.write("token\n" * 9, "labels")
+        done = self.run_program("topk", "--labels", labels, pipe="1 " * 8)
+        self.assertEqual(done.returncode, 0)
+        self.assertIn(b"9 labels for 8 values", done.stderr)
 
     def test_small_whole_numbers_are_values(self):
         self.assert_reads("0,1,2\n5,4,3\n", [[0, 1, 2], [5, 4, 3]])

@@ -2,6 +2,7 @@
 . "$(dirname "$0")/../expect.sh"
 tokstep=$1 device=$2
 
+expect 0 "^cpu:reference" "$tokstep" devices
 "$tokstep" devices 2>/dev/null | grep -q "^$device" || skip "there is no $device"
 expect 0 "^softmax on $device.*: passed" "$tokstep" check --quick --device "$device"
 echo "$output"

@@ -58,6 +58,16 @@ static void listing_and_capping(void) {
     unsetenv("TOKSTEP_ISA");
 }
 
+/* Tests for an absent instruction set are skipped, so a fault in detection would hide them all. */
+static void detection(void) {
+#ifdef __x86_64__
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512vl");
+    EXPECT(opens_as("cpu", NULL, avx512 ? "cpu:avx512" : avx2 ? "cpu:avx2" : "cpu:reference"));
+#endif
+}
+
 static void refusals(void) {
     const tks_status invalid = TKS_INVALID_ARGUMENT;
     const char *const wrong[] = {"", "gpu", "cpux", "cuda:", "cuda:-1", "cuda:0x", "cuda:123456"};
@@ -120,6 +130,7 @@ static void descriptions(void) {
 
 bool test_devices(void) {
     listing_and_capping();
+    detection();
     refusals();
     own_pool(64, 32000, true);
     own_pool(2, 8, false);
