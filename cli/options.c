@@ -30,7 +30,8 @@ bool option_value(arguments *args, const char *name) {
     if (args->past_options || strncmp(word, name, length) != 0) return false;
     const char *rest = word + length;
     if (*rest == '\0') {
-        if (++args->index >= args->count || strncmp(args->words[args->index], "--", 2) == 0)
+        args->index++;
+        if (args->index >= args->count || strncmp(args->words[args->index], "--", 2) == 0)
             die("%s needs a value", name);
         args->value = args->words[args->index];
     } else if (*rest == '=') {
