@@ -11,16 +11,20 @@
 /* A bar of BAR_COLUMNS is probability 1. A token wider than its column pushes its line along. */
 enum { BAR_COLUMNS = 40, MIN_TOKEN_COLUMNS = 14, MAX_TOKEN_COLUMNS = 32 };
 
-static tks_span span_of(const char *text) { return (tks_span){text, strlen(text)}; }
+/* A label that the vocabulary lacks has null bytes: nothing in a table, and null in JSON. */
+static void print_quoted(FILE *out, tks_span text) {
+    if (!text.bytes) return;
+    fputc('"', out);
+    while (text.length) fputs(tks_show_next(&text, false).text, out);
+    fputc('"', out);
+}
 
-static void print_quoted(FILE *out, tks_span text, bool for_json) {
-    if (!text.bytes) {
-        if (for_json) fputs("null", out);
-        return;
-    }
-    fputc('"', out);
-    while (text.length) fputs(tks_show_next(&text, for_json).text, out);
-    fputc('"', out);
+static void print_json_label(const tks_labels *labels, int64_t index) {
+    const tks_span label = tks_label(labels, index);
+    if (label.bytes)
+        json_print_string(stdout, label.bytes, label.length);
+    else
+        fputs("null", stdout);
 }
 
 static int quoted_columns(tks_span text) {
@@ -57,14 +61,13 @@ static void print_json_end(const file_job *job, const row_result *result) {
         fputs(",\"labels\":[", stdout);
         for (int64_t i = 0; i < result->first + result->count; i++) {
             if (i) putchar(',');
-            print_quoted(stdout, tks_label(job->labels, result->indices ? result->indices[i] : i),
-                         true);
+            print_json_label(job->labels, result->indices ? result->indices[i] : i);
         }
         putchar(']');
     }
     if (job->row_labels) {
         fputs(",\"row_label\":", stdout);
-        print_quoted(stdout, tks_label(job->row_labels, job->rows_done), true);
+        print_json_label(job->row_labels, job->rows_done);
     }
     printf(",\"device\":\"%s\"}\n", job->on.info.name);
 }
@@ -93,7 +96,7 @@ static void print_table_start(const file_job *job, const row_result *result, int
     printf("\nrow %" PRId64, job->rows_done);
     if (job->row_labels) {
         fputs("  ", stdout);
-        print_quoted(stdout, tks_label(job->row_labels, job->rows_done), false);
+        print_quoted(stdout, tks_label(job->row_labels, job->rows_done));
     }
     if (result->lse) printf("  (log-sum-exp %.6g)", plain(*result->lse));
     printf("\n%9s", "index");
@@ -115,7 +118,7 @@ static void print_table(const file_job *job, const row_result *result) {
             const tks_span token = tks_label(job->labels, index_at(result, i));
             const int spare = token_columns - quoted_columns(token);
             fputs("  ", stdout);
-            print_quoted(stdout, token, false);
+            print_quoted(stdout, token);
             printf("%*s", spare > 0 ? spare : 0, "");
         }
         const double value = plain(result->probs[i]);
@@ -154,12 +157,12 @@ void print_written(const file_job *job, FILE *out) {
     if (job->quiet && out == stderr) return;
     if (job->json) {
         fputs("{\"output\":", out);
-        print_quoted(out, span_of(job->output_path), true);
+        json_print_string(out, job->output_path, strlen(job->output_path));
         fprintf(out, ",\"rows\":%" PRId64 ",\"device\":\"%s\"}\n", job->rows_done,
                 job->on.info.name);
         return;
     }
     fprintf(out, "wrote %" PRId64 " row%s to ", job->rows_done, plural(job->rows_done));
-    print_quoted(out, span_of(job->output_path), false);
+    print_quoted(out, (tks_span){job->output_path, strlen(job->output_path)});
     fprintf(out, ", on %s (%s)\n", job->on.info.name, job->on.info.model);
 }

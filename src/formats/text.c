@@ -30,7 +30,6 @@ struct tks_text {
     int64_t columns, first_line, rows;
 
     bool first_row_counts;      /* it is 0, 1, 2, ..., which is also how pandas names columns */
-    bool starts_with_index;     /* its first value is written "0" */
     bool only_digit_pairs;      /* every line so far is like 12,5: two values, or one? */
     tks_quoted likely_fraction; /* one of them that hardly passes for two values */
     int64_t likely_fraction_line;
@@ -184,10 +183,10 @@ static tks_status parse_row(tks_text *text, tks_span line) {
 }
 
 /* A header holds nothing like a value, unless it numbers its columns, as in pandas' ",0,1,2". */
-static bool read_header(const tks_text *text, tks_span line, header *names) {
-    header found = {text->lines.number, 0, text->separator, line.bytes[0] == '"', false};
-    bool values = false, numbered = text->separator != ' ', unnamed = false;
-    tks_fields fields = tks_fields_of(line, text->separator);
+static bool read_header(const tks_text *text, tks_span line, char separator, header *names) {
+    header found = {text->lines.number, 0, separator, line.bytes[0] == '"', false};
+    bool values = false, numbered = separator != ' ', unnamed = false;
+    tks_fields fields = tks_fields_of(line, separator);
     for (tks_span field; tks_fields_next(&fields, &field); found.names++) {
         values |= tks_field_is_like_value(field);
         if (found.names == 0) {
@@ -208,7 +207,7 @@ static bool read_header(const tks_text *text, tks_span line, header *names) {
 }
 
 /* A title says nothing of the columns. A line that is separated like them must count them. */
-static tks_status check_header(const tks_text *text, const header *names) {
+static tks_status check_header(const tks_text *text, const header *names, tks_span first_row) {
     const int64_t columns = text->columns + text->has_row_names;
     const bool separated = names->separator == text->separator && names->names > 1 &&
                            (names->separator != ' ' || names->quoted || names->names_rows);
@@ -219,7 +218,8 @@ static tks_status check_header(const tks_text *text, const header *names) {
                         names->line);
     /* A printed data frame has no name over its index. */
     const bool indexed = names->separator == ' ' && text->separator == ' ' && names->names > 0 &&
-                         names->names == columns - 1 && text->starts_with_index;
+                         names->names == columns - 1 &&
+                         tks_span_starts_with(tks_fields_of(first_row, ' ').rest, "0 ");
     if (!(separated || indexed) || names->names == columns) return TKS_OK;
     return BAD_LINE(text,
                     "%" PRId64 " values, but line %" PRId64 " names %" PRId64
@@ -228,12 +228,12 @@ static tks_status check_header(const tks_text *text, const header *names) {
 }
 
 /* numpy.savetxt writes its header as a comment. That matters only if it names an index column. */
-static void read_commented_header(tks_text *text, tks_span line, header *names) {
+static void read_commented_header(const tks_text *text, tks_span line, header *names) {
     if (!tks_span_starts_with(line, "#") || line.length == 1) return;
     line = tks_span_after(line, 1);
     header found;
-    text->separator = tks_guess_separator(line, text->mark);
-    if (text->separator != ' ' && read_header(text, line, &found) && found.names_rows)
+    const char separator = tks_guess_separator(line, text->mark);
+    if (separator != ' ' && read_header(text, line, separator, &found) && found.names_rows)
         *names = found;
 }
 
@@ -250,15 +250,14 @@ static tks_status parse_first_row(tks_text *text) {
             continue;
         }
         text->separator = tks_guess_separator(line, text->mark);
-        found = !read_header(text, line, &names);
+        found = !read_header(text, line, text->separator, &names);
     }
-    text->starts_with_index = tks_span_starts_with(tks_fields_of(line, ' ').rest, "0 ");
     text->first_line = text->lines.number;
     text->has_row_names = names.names_rows && names.separator == text->separator;
     text->only_digit_pairs = text->separator == ',' && !text->mark_is_given && names.names < 2;
     text->start_is_given |= names.line > 0;
     TKS_TRY(parse_row(text, line));
-    return check_header(text, &names);
+    return check_header(text, &names, line);
 }
 
 tks_status tks_text_open(tks_source *source, const tks_tensor_options *options, tks_text **text,
