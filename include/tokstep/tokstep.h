@@ -15,10 +15,13 @@
 #include <tokstep/base.h>
 #include <tokstep/device.h>
 #include <tokstep/floor.h>
+#include <tokstep/matvec.h>
+#include <tokstep/quantize.h>
 #include <tokstep/runtime.h>
 #include <tokstep/sample.h>
 #include <tokstep/score.h>
 #include <tokstep/softmax.h>
 #include <tokstep/topk.h>
+#include <tokstep/weights.h>
 
 #endif

@@ -23,6 +23,18 @@ typedef struct tks_kernels {
     tks_status (*compare)(const tks_exec *exec, const tks_compare_args *args);
     size_t (*softmax_workspace)(const tks_device *device, const tks_softmax_args *args);
     tks_status (*softmax)(const tks_exec *exec, const tks_softmax_args *args);
+    tks_status (*quantize)(const tks_exec *exec, const tks_quantize_args *args);
+    tks_status (*dequantize)(const tks_exec *exec, const tks_dequantize_args *args);
+    /* Of one matrix of the stack; a multiple of TKS_WEIGHTS_ALIGNMENT. `data` is not yet set. */
+    size_t (*matrix_bytes)(const tks_weights *weights);
+    /* Fills weights->data, and returns when that is done. */
+    tks_status (*pack)(const tks_exec *exec, const tks_weights *weights,
+                       const tks_weights_args *source);
+    tks_status (*embed)(const tks_exec *exec, const tks_embed_args *args);
+    tks_status (*unpack)(const tks_exec *exec, const tks_unpack_args *args);
+    /* `activation` is the path to take: TKS_ACTIVATION_FLOAT whenever the weights are floats. */
+    size_t (*matvec_workspace)(const tks_device *device, const tks_matvec_args *args);
+    tks_status (*matvec)(const tks_exec *exec, const tks_matvec_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
 } tks_kernels;
 
