@@ -1,10 +1,12 @@
 # The library: one set of objects, linked once shared and once static.
 add_library(tokstep_objects OBJECT
-  core/host.c core/parallel.c core/status.c core/types.c
-  ops/arguments.c ops/compare.c ops/convert.c ops/device.c ops/floor.c ops/logprobs.c ops/runtime.c
-  ops/sample.c ops/softmax.c ops/topk.c ops/topk_merge.c
-  reference/backend.c reference/compare.c reference/floor.c reference/logprobs.c reference/sample.c
-  reference/softmax.c reference/topk.c reference/topk_merge.c)
+  core/blocks.c core/host.c core/parallel.c core/status.c core/types.c
+  ops/arguments.c ops/compare.c ops/convert.c ops/device.c ops/floor.c ops/logprobs.c ops/matvec.c
+  ops/quantize.c ops/rows.c ops/runtime.c ops/sample.c ops/softmax.c ops/topk.c ops/topk_merge.c
+  ops/weights.c
+  reference/backend.c reference/compare.c reference/floor.c reference/logprobs.c reference/matvec.c
+  reference/quantize.c reference/sample.c reference/softmax.c reference/topk.c
+  reference/topk_merge.c reference/weights.c)
 target_include_directories(tokstep_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 
 add_library(tokstep SHARED $<TARGET_OBJECTS:tokstep_objects>)

@@ -9,11 +9,7 @@
 
 #include <tokstep/sample.h>
 
-#ifdef __CUDACC__
-#define TKS_EVERYWHERE static __device__ __forceinline__
-#else
-#define TKS_EVERYWHERE static inline
-#endif
+#include "core/types.h"
 
 /* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): the first two words of its output. */
 TKS_EVERYWHERE uint64_t tks_philox(uint64_t seed, uint64_t offset, uint64_t stream) {
@@ -124,8 +120,7 @@ TKS_EVERYWHERE int32_t tks_token_of(const tks_sample_args *args, int64_t id) {
 
 TKS_EVERYWHERE int32_t tks_history_token(const tks_sample_args *args, int64_t row, int32_t slot) {
     const int64_t at = row * args->history_stride + slot;
-    return tks_token_of(args, args->history_type == TKS_I64 ? ((const int64_t *)args->history)[at]
-                                                            : ((const int32_t *)args->history)[at]);
+    return tks_token_of(args, tks_load_id(args->history, args->history_type, at));
 }
 
 TKS_EVERYWHERE int32_t tks_bias_token(const tks_sample_args *args, int64_t row, int32_t entry) {

@@ -3,6 +3,7 @@
 // The target's logit is fetched first, so its rank is a count of the elements above a bar. With
 // t = (x - max) / temperature, the entropy is log(sum e^t) - sum(t e^t) / sum(e^t): two terms that
 // are never negative, so nothing cancels.
+#include "core/types.h"
 #include "cuda/reduction.cuh"
 
 namespace tks {
@@ -23,9 +24,7 @@ class Logprobs {
           row_(args.logits, args.type, index * args.logits_stride, args.vocab) {
         row_.prefetch_tile(first_tile);
         const Temperature temperature(args.temperatures, args.temperature, index);
-        const int64_t target = args.targets_type == TKS_I64
-                                   ? static_cast<const int64_t *>(args.targets)[index]
-                                   : static_cast<const int32_t *>(args.targets)[index];
+        const int64_t target = tks_load_id(args.targets, args.targets_type, index);
         target_ = target < 0            ? kIgnored
                   : target < args.vocab ? static_cast<int>(target)
                                         : kTooLarge;

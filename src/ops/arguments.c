@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/types.h"
+#include "core/weights.h"
 
 _Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tokstep needs a 64-bit host");
 
@@ -30,6 +31,14 @@ tks_status tks_struct_read(const tks_layout *layout, const void *given, void *wh
             layout->name, size, tks_version(), layout->size);
     memcpy(whole, layout->defaults, layout->size);
     memcpy(whole, given, size);
+    return TKS_OK;
+}
+
+tks_status tks_struct_report(const void *whole, size_t whole_size, void *info, size_t size) {
+    TKS_TRY(tks_check_present("info", info));
+    TKS_TRY(tks_check_range("size", (int64_t)size, sizeof size, 1 << 16));
+    const tks_layout layout = {.defaults = whole, .size = whole_size};
+    tks_struct_init(&layout, info, size < whole_size ? size : whole_size);
     return TKS_OK;
 }
 
@@ -88,6 +97,30 @@ tks_status tks_check_id_type(const char *name, tks_type type) {
     return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %d, but must be TKS_I32 or TKS_I64", name, type);
 }
 
+tks_status tks_check_weight_row(const char *name, tks_type type, int64_t width) {
+    if (!tks_type_name(type))
+        return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %d, which is an unknown type", name, type);
+    if (!tks_is_weight_type(type))
+        return TKS_FAIL(TKS_UNSUPPORTED, "%s is %s, which is not supported for weights", name,
+                        tks_type_name(type));
+    size_t unused;
+    TKS_TRY(tks_check_range("width", width, 1, TKS_MAX_WIDTH));
+    return tks_row_bytes(type, width, &unused);
+}
+
+tks_status tks_check_owner(const char *name, const tks_device *owner, const tks_device *device) {
+    if (owner == device) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                    "%s was made on another device (%s) than exec.device (%s)", name,
+                    owner->info.name, device->info.name);
+}
+
+tks_status tks_check_weights(const char *name, const tks_weights *weights,
+                             const tks_device *device) {
+    TKS_TRY(tks_check_present(name, weights));
+    return tks_check_owner(name, weights->device, device);
+}
+
 tks_status tks_check_shape(int64_t rows, int64_t vocab) {
     TKS_TRY(tks_check_range("rows", rows, 0, TKS_MAX_ROWS));
     return tks_check_range("vocab", vocab, 1, TKS_MAX_VOCAB);
@@ -118,4 +151,18 @@ tks_status tks_resolve_stride(const char *name, int64_t *stride, int64_t rows, i
     if (*stride == TKS_DENSE) *stride = width;
     const int64_t limit = INT64_MAX / 8 / (rows > 1 ? rows : 1);
     return tks_check_range(name, *stride, -limit, limit);
+}
+
+tks_status tks_resolve_output_stride(const char *name, int64_t *stride, int64_t rows,
+                                     int64_t width) {
+    TKS_TRY(tks_resolve_stride(name, stride, rows, width));
+    if (rows <= 1 || imaxabs(*stride) >= width) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                    "%s is %" PRId64 ", so rows of width %" PRId64 " would overlap", name, *stride,
+                    width);
+}
+
+int64_t tks_row_length(tks_type type, int64_t width) {
+    if (tks_type_is_float(type)) return width;
+    return width / tks_block_width(type) * (int64_t)tks_block_bytes(type);
 }

@@ -20,6 +20,9 @@ void tks_struct_init(const tks_layout *layout, void *target, size_t size);
 /* Copies a caller's struct, which may be older and shorter, over the defaults. */
 tks_status tks_struct_read(const tks_layout *layout, const void *given, void *whole);
 
+/* Fills a caller's info struct of `size` bytes from the library's. */
+tks_status tks_struct_report(const void *whole, size_t whole_size, void *info, size_t size);
+
 tks_status tks_exec_read(const tks_exec *given, tks_exec *exec);
 
 tks_status tks_check_present(const char *name, const void *pointer);
@@ -29,6 +32,12 @@ tks_status tks_check_array(const char *name, const void *pointer, size_t alignme
 tks_status tks_check_range(const char *name, int64_t value, int64_t low, int64_t high);
 tks_status tks_check_type(const char *name, tks_type type);
 tks_status tks_check_id_type(const char *name, tks_type type);
+/* A type that weights can have, and a width that is whole blocks of it. */
+tks_status tks_check_weight_row(const char *name, tks_type type, int64_t width);
+/* Present, and made on this device. */
+tks_status tks_check_weights(const char *name, const tks_weights *weights,
+                             const tks_device *device);
+tks_status tks_check_owner(const char *name, const tks_device *owner, const tks_device *device);
 /* Of logits. */
 tks_status tks_check_shape(int64_t rows, int64_t vocab);
 /* The pointers of a workspace query. */
@@ -53,5 +62,11 @@ tks_status tks_check_operands(const tks_operand *operands, size_t count);
 
 /* Replaces TKS_DENSE by `width`, and checks that every row's offset fits in an address. */
 tks_status tks_resolve_stride(const char *name, int64_t *stride, int64_t rows, int64_t width);
+/* The same, for rows that must not overlap. */
+tks_status tks_resolve_output_stride(const char *name, int64_t *stride, int64_t rows,
+                                     int64_t width);
+
+/* The length of a checked row, in what its stride counts. */
+int64_t tks_row_length(tks_type type, int64_t width);
 
 #endif

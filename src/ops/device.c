@@ -115,11 +115,7 @@ void tks_device_close(tks_device *device) {
 
 tks_status tks_device_get_info(const tks_device *device, tks_device_info *info, size_t size) {
     TKS_TRY(tks_check_present("device", device));
-    TKS_TRY(tks_check_present("info", info));
-    TKS_TRY(tks_check_range("size", (int64_t)size, sizeof size, 1 << 16));
-    const tks_layout layout = {.defaults = &device->info, .size = sizeof device->info};
-    tks_struct_init(&layout, info, size < layout.size ? size : layout.size);
-    return TKS_OK;
+    return tks_struct_report(&device->info, sizeof device->info, info, size);
 }
 
 size_t tks_device_list(char (*names)[TKS_DEVICE_NAME_BYTES], size_t capacity) {

@@ -16,17 +16,10 @@ struct tks_graph {
 
 static tks_status out_of_memory(void) { return TKS_FAIL(TKS_DEVICE_FAILURE, "out of host memory"); }
 
-static tks_status check_owner(const char *name, const tks_device *owner, const tks_exec *exec) {
-    if (owner == exec->device) return TKS_OK;
-    return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                    "%s was made on another device (%s) than exec.device (%s)", name,
-                    owner->info.name, exec->device->info.name);
-}
-
 static tks_status check_span(const char *name, const tks_exec *exec, const tks_buffer *buffer,
                              size_t offset, size_t bytes) {
     TKS_TRY(tks_check_present(name, buffer));
-    TKS_TRY(check_owner(name, buffer->device, exec));
+    TKS_TRY(tks_check_owner(name, buffer->device, exec->device));
     if (offset <= buffer->bytes && bytes <= buffer->bytes - offset) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
                     "%zu bytes at offset %zu pass the end of %s, which has %zu", bytes, offset,
@@ -157,7 +150,7 @@ static tks_status replay(const tks_exec *exec, const tks_graph *graph, double *s
     tks_exec on;
     TKS_TRY(tks_exec_read(exec, &on));
     TKS_TRY(tks_check_present("graph", graph));
-    TKS_TRY(check_owner("graph", graph->device, &on));
+    TKS_TRY(tks_check_owner("graph", graph->device, on.device));
     return on.device->runtime->graph_launch(&on, graph->native, seconds);
 }
 

@@ -22,12 +22,8 @@ static tks_status read_args(const tks_softmax_args *given, tks_softmax_args *arg
     TKS_TRY(tks_check_range("log", args->log, 0, 1));
     TKS_TRY(tks_check_range("reserved", args->reserved, 0, 0));
     TKS_TRY(tks_resolve_stride("input_stride", &args->input_stride, args->rows, args->width));
-    TKS_TRY(tks_resolve_stride("output_stride", &args->output_stride, args->rows, args->width));
-    if (args->rows > 1 && imaxabs(args->output_stride) < args->width)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "output_stride is %" PRId64 ", so rows of width %" PRId64 " would overlap",
-                        args->output_stride, args->width);
-    return TKS_OK;
+    return tks_resolve_output_stride("output_stride", &args->output_stride, args->rows,
+                                     args->width);
 }
 
 /* Whether a row that starts `offset` elements from an array's first shares an element with it. */

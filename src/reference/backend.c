@@ -46,6 +46,14 @@ void tks_reference_install(tks_kernels *kernels) {
         .compare = tks_reference_compare,
         .softmax_workspace = no_softmax_workspace,
         .softmax = tks_reference_softmax,
+        .quantize = tks_reference_quantize,
+        .dequantize = tks_reference_dequantize,
+        .matrix_bytes = tks_reference_matrix_bytes,
+        .pack = tks_reference_pack,
+        .embed = tks_reference_embed,
+        .unpack = tks_reference_unpack,
+        .matvec_workspace = tks_reference_matvec_workspace,
+        .matvec = tks_reference_matvec,
         .floor = tks_reference_floor,
     };
 }

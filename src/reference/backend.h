@@ -3,6 +3,7 @@
 #ifndef TKS_REFERENCE_BACKEND_H
 #define TKS_REFERENCE_BACKEND_H
 
+#include "core/blocks.h"
 #include "core/device.h"
 
 void tks_reference_install(tks_kernels *kernels);
@@ -14,12 +15,32 @@ tks_status tks_reference_sample(const tks_exec *exec, const tks_sample_args *arg
 tks_status tks_reference_logprobs(const tks_exec *exec, const tks_logprobs_args *args);
 tks_status tks_reference_compare(const tks_exec *exec, const tks_compare_args *args);
 tks_status tks_reference_softmax(const tks_exec *exec, const tks_softmax_args *args);
+tks_status tks_reference_quantize(const tks_exec *exec, const tks_quantize_args *args);
+tks_status tks_reference_dequantize(const tks_exec *exec, const tks_dequantize_args *args);
+size_t tks_reference_matrix_bytes(const tks_weights *weights);
+tks_status tks_reference_pack(const tks_exec *exec, const tks_weights *weights,
+                              const tks_weights_args *source);
+tks_status tks_reference_embed(const tks_exec *exec, const tks_embed_args *args);
+tks_status tks_reference_unpack(const tks_exec *exec, const tks_unpack_args *args);
+size_t tks_reference_matvec_workspace(const tks_device *device, const tks_matvec_args *args);
+tks_status tks_reference_matvec(const tks_exec *exec, const tks_matvec_args *args);
 tks_status tks_reference_floor(const tks_exec *exec, const tks_floor_args *args);
 
 /* Writes all of a row's results but the indices, given its k best logits. */
 struct distribution;
 void tks_reference_topk_results(const tks_topk_args *args, int64_t row,
                                 const struct distribution *whole, const float *values);
+
+/* Makes one block of a type that can be quantized to, from elements of a float type. */
+void tks_reference_quantize_block(tks_type type, const void *input, tks_type input_type,
+                                  uint8_t *block);
+
+/* Writes one row's weights, times `scale`. */
+void tks_reference_expand(const tks_source *source, int64_t width, int64_t row, float scale,
+                          tks_type output_type, void *output);
+
+/* One matrix of weights that tks_reference_pack filled. */
+tks_source tks_reference_matrix(const tks_weights *weights, int64_t expert);
 
 /* Less work than this is not worth a thread. */
 enum { TKS_REFERENCE_TASK_ELEMENTS = 1 << 16 };

@@ -125,7 +125,7 @@ static void descriptions(void) {
     EXPECT(strcmp(tks_status_name(TKS_WORKSPACE_TOO_SMALL), "workspace too small") == 0);
     EXPECT(strcmp(tks_status_name(-1), "unknown status") == 0);
     EXPECT(strcmp(tks_type_name(TKS_BF16), "bf16") == 0 && tks_type_size(TKS_F16) == 2);
-    EXPECT(tks_type_name(2) == NULL && tks_type_size(2) == 0);
+    EXPECT(tks_type_name(4) == NULL && tks_type_size(4) == 0);
 }
 
 bool test_devices(void) {
