@@ -41,7 +41,7 @@ enum {
 
 typedef struct tks_matvec_args {
     size_t size;
-    const tks_weights *weights; /* [rows, width], made on exec.device; with a gate, "up" */
+    const tks_weights *weights; /* [rows, width]; with a gate, "up" */
     const void *x;              /* [tokens, width] */
     void *y;                    /* [tokens, rows]; overlaps no input but `residual` */
     int64_t tokens;             /* 0 to TKS_MAX_ROWS; default 1 */

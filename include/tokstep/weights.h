@@ -8,7 +8,10 @@
 
 #include <tokstep/device.h>
 
-/* A matrix, or a stack of experts' matrices. Immutable, so threads and streams may share it. */
+/* A matrix, or a stack of experts' matrices. Immutable, so threads and streams may share it.
+ *
+ * It serves the device that made it. A CPU's also serves any other CPU device with the same
+ * instruction set, such as one with other threads. */
 typedef struct tks_weights tks_weights;
 
 #define TKS_MAX_EXPERTS INT64_C(65536)
@@ -70,7 +73,7 @@ TKS_API tks_status tks_weights_get_info(const tks_weights *weights, tks_weights_
  * Only the sign of a zero may differ between back ends. An id outside the rows gives zeros. */
 typedef struct tks_embed_args {
     size_t size;
-    const tks_weights *weights; /* one matrix, made on exec.device */
+    const tks_weights *weights; /* one matrix */
     const void *ids;            /* [tokens] */
     void *output;               /* [tokens, width] */
     int64_t tokens;             /* 0 to TKS_MAX_ROWS; default 1 */
@@ -94,9 +97,9 @@ TKS_API tks_status tks_embed(const tks_exec *exec, const tks_embed_args *args);
  * matrix product. The values are tks_dequantize's, but for the sign of a zero. */
 typedef struct tks_unpack_args {
     size_t size;
-    const tks_weights *weights; /* made on exec.device */
-    void *output;               /* [rows, width] */
-    int64_t rows;               /* how many; default 1 */
+    const tks_weights *weights;
+    void *output; /* [rows, width] */
+    int64_t rows; /* how many; default 1 */
 
     int64_t first_row;     /* default 0 */
     int64_t expert;        /* which matrix of a stack; default 0 */

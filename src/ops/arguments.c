@@ -118,7 +118,10 @@ tks_status tks_check_owner(const char *name, const tks_device *owner, const tks_
 tks_status tks_check_weights(const char *name, const tks_weights *weights,
                              const tks_device *device) {
     TKS_TRY(tks_check_present(name, weights));
-    return tks_check_owner(name, weights->device, device);
+    /* A CPU's packing depends on the instruction set alone, but a GPU's memory on the context. */
+    const bool is_same_cpu = device->info.backend == TKS_BACKEND_CPU &&
+                             strcmp(weights->device->info.name, device->info.name) == 0;
+    return is_same_cpu ? TKS_OK : tks_check_owner(name, weights->device, device);
 }
 
 tks_status tks_check_shape(int64_t rows, int64_t vocab) {

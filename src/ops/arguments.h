@@ -34,7 +34,7 @@ tks_status tks_check_type(const char *name, tks_type type);
 tks_status tks_check_id_type(const char *name, tks_type type);
 /* A type that weights can have, and a width that is whole blocks of it. */
 tks_status tks_check_weight_row(const char *name, tks_type type, int64_t width);
-/* Present, and made on this device. */
+/* Present, and packed for this device. */
 tks_status tks_check_weights(const char *name, const tks_weights *weights,
                              const tks_device *device);
 tks_status tks_check_owner(const char *name, const tks_device *owner, const tks_device *device);
