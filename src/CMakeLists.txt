@@ -7,6 +7,9 @@ add_library(tokstep_objects OBJECT
   reference/backend.c reference/compare.c reference/floor.c reference/logprobs.c reference/matvec.c
   reference/quantize.c reference/sample.c reference/softmax.c reference/topk.c
   reference/topk_merge.c reference/weights.c)
+target_sources(tokstep_objects PRIVATE
+  formats/gguf/header.c formats/gguf/lookup.c formats/gguf/names.c formats/gguf/open.c
+  formats/gguf/placement.c formats/gguf/values.c formats/unicode.c)
 target_include_directories(tokstep_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 
 add_library(tokstep SHARED $<TARGET_OBJECTS:tokstep_objects>)

@@ -15,6 +15,7 @@
 #include <tokstep/base.h>
 #include <tokstep/device.h>
 #include <tokstep/floor.h>
+#include <tokstep/gguf.h>
 #include <tokstep/matvec.h>
 #include <tokstep/quantize.h>
 #include <tokstep/runtime.h>

@@ -5,12 +5,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Bytes that belong to someone else. They may hold NUL, and need not end in one. */
 typedef struct tks_span {
     const char *bytes;
     size_t length;
 } tks_span;
+
+/* A null text gives null bytes. */
+static inline tks_span tks_span_of(const char *text) {
+    return (tks_span){text, text ? strlen(text) : 0};
+}
 
 static inline tks_span tks_span_after(tks_span span, size_t count) {
     return (tks_span){span.bytes + count, span.length - count};
