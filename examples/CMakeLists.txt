@@ -16,3 +16,6 @@ target_link_libraries(topk_example_static PRIVATE tokstep::tokstep_static)
 
 add_executable(sample_example sample.c)
 target_link_libraries(sample_example PRIVATE tokstep::tokstep)
+
+add_executable(matvec_example matvec.c)
+target_link_libraries(matvec_example PRIVATE tokstep::tokstep)

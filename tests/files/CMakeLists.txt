@@ -1,4 +1,4 @@
-foreach(name fortran number)
+foreach(name fortran gguf_interface number)
   add_executable(test_formats_${name} test_${name}.c)
   target_link_libraries(test_formats_${name} PRIVATE tokstep_formats)
   add_test(NAME files/${name} COMMAND test_formats_${name})
@@ -6,14 +6,17 @@ endforeach()
 
 # The rest drive the program, with Python's standard library alone.
 find_program(TOKSTEP_TEST_INTERPRETER python3)
-foreach(name compare demo ids labels large npy options output safetensors sample text)
+set(environment TOKSTEP=$<TARGET_FILE:tokstep_cli> TOKSTEP_SANITIZED=$<BOOL:${TOKSTEP_SANITIZE}>
+  TOKSTEP_MATVEC_EXAMPLE=$<TARGET_FILE:matvec_example>)
+foreach(name compare demo gguf ids inspect labels large matvec_example npy options output
+    safetensors sample text)
   if(TOKSTEP_TEST_INTERPRETER)
     add_test(NAME files/${name} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
   else()
     add_test(NAME files/${name} COMMAND sh -c "echo needs python3; exit ${TOKSTEP_SKIP_STATUS}")
   endif()
   set_tests_properties(files/${name} PROPERTIES SKIP_RETURN_CODE ${TOKSTEP_SKIP_STATUS}
-    ENVIRONMENT "TOKSTEP=$<TARGET_FILE:tokstep_cli>;TOKSTEP_SANITIZED=$<BOOL:${TOKSTEP_SANITIZE}>")
+    ENVIRONMENT "${environment}")
 endforeach()
 
 option(TOKSTEP_FUZZ "Build the file readers' libFuzzer targets; needs clang" OFF)

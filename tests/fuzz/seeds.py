@@ -6,9 +6,18 @@ Usage: PYTHONPATH=tests/files python3 tests/fuzz/seeds.py FOLDER
 import sys
 from pathlib import Path
 
+from gguf_samples import EVERY_VALUE, Q2_0, Q8_0, gguf, shard_keys, tensor
 from samples import ID_TEXTS, TEXTS, VALUES, VOCABULARIES, npy, safetensors
 
+TENSORS = [tensor("a", [3, 2]), tensor("b", [32], Q8_0), tensor("c", [4], 99, bytes(5))]
+
 SEEDS = {
+    "gguf": [
+        gguf(EVERY_VALUE),
+        gguf({"general.alignment": ("u32", 8)}, TENSORS, alignment=8),
+        gguf({}, [tensor("empty", [0, 2]), tensor("w", [128, 2], Q2_0)], version=2),
+        gguf(shard_keys(0, 2, 3), TENSORS[:1]) + gguf(shard_keys(1, 2, 3), TENSORS[1:]),
+    ],
     "ids": [
         *(text.encode() for text in (*ID_TEXTS.values(), "id\n1\n2\n")),
         *(
