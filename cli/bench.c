@@ -8,7 +8,7 @@
 
 static const char usage[] =
     "Usage: tokstep bench [CASE...] [OPTIONS]\n\n"
-    "Times the kernels beside the floor: a plain read of as many bytes, or for softmax a copy.\n"
+    "Times the kernels beside the floor: a plain read of as many bytes, or a copy.\n"
     "A time is printed only once the outputs have been verified against the reference.\n\n"
     "A CASE is a name from --list, the start of some (topk, softmax/1024), or a shape:\n"
     "OPERATION/ROWSxVOCAB/SETTINGS/TYPE, in f32, f16 or bf16. Default: all named cases.\n\n"
@@ -16,9 +16,16 @@ static const char usage[] =
     "  softmax/8x32000/f32           logprobs/8x32000/bf16\n"
     "  compare/8x32000/bf16          compare/8x32000/f32-bf16\n"
     "  sample/8x32000/k40-p0.9-m0.05-t0.7-mask-bias300-history2048/f32, or any of those terms\n\n"
+    "On weights, it is OPERATION/ROWSxWIDTH/TOKENS/TYPE, in any type that weights can have. A "
+    "second\n"
+    "type is that of the floats, f32 by default.\n\n"
+    "  matvec/4096x4096/m8/q4_k      matvec/4096x4096/m8/q4_k-bf16/float-gate\n"
+    "  embed/32000x4096/m8/q6_k      unpack/4096x4096/q4_k-f16      pack/4096x4096/q4_k\n"
+    "  quantize/8x4096/q8_0          dequantize/8x4096/q4_k-f16\n"
+    "  Suffixes: float (that path), ahead (x is already Q8_0), gate (with up), planes (of q2_0)\n\n"
     "  --device NAME          default: the best one present\n"
     "  --threads N            on a CPU; default: all\n"
-    "  --data KIND            random (default), ascending, descending, equal, or similar:\n"
+    "  --data KIND            logits: random (default), ascending, descending, equal, or similar:\n"
     "                         random, but compare's other logits are the base plus noise\n"
     "  --per-row              give sample its settings, seeds and offsets as arrays\n"
     "  --no-dependent-launch  launch every kernel, the floor's too, the ordinary way\n"
@@ -28,27 +35,20 @@ static const char usage[] =
     "  --json                 one object per case\n";
 
 /* Slots are capped so that a tiny shape's graph stays a reasonable size. */
-enum { MAX_SLOTS = 8192, ONCE_CALLS = 3 };
-#define FIRST_WARM_UP_SECONDS 0.4 /* for an idle device's clocks to rise */
-#define WARM_UP_SECONDS 0.04
+enum { MAX_SLOTS = 8192 };
 
 typedef struct session {
     case_list list;
     const char *device;
     int64_t threads;
     bench_inputs inputs;
-    bool json, only_list, once, no_dependent_launch;
+    bool json, only_list, no_dependent_launch;
     target on, reference;
-    double warm_up_seconds;
+    stopwatch watch;
 } session;
 
-typedef struct timing {
-    int64_t bytes;
-    double us, floor_us, naive_us;
-} timing;
-
 static session parse(int argc, char **argv) {
-    session run = {.threads = TKS_ALL_THREADS, .warm_up_seconds = FIRST_WARM_UP_SECONDS};
+    session run = {.threads = TKS_ALL_THREADS};
     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
         if (option_flag(&args, "--json"))
             run.json = true;
@@ -57,7 +57,7 @@ static session parse(int argc, char **argv) {
         else if (option_flag(&args, "--per-row"))
             run.inputs.per_row = true;
         else if (option_flag(&args, "--once"))
-            run.once = true;
+            run.watch.once = true;
         else if (option_flag(&args, "--no-dependent-launch"))
             run.no_dependent_launch = true;
         else if (option_value(&args, "--device"))
@@ -73,37 +73,29 @@ static session parse(int argc, char **argv) {
     return run;
 }
 
-static double measure_step(session *run, const rotation *slots, bench_step step) {
-    if (run->once) {
-        for (int call = 0; call < ONCE_CALLS; call++) must(step(slots, call % slots->count));
-        must(tks_synchronize(&run->on.exec));
-        return 0;
-    }
-    const double us = time_step(slots, step, run->warm_up_seconds);
-    run->warm_up_seconds = WARM_UP_SECONDS;
-    return us;
-}
-
 /* Waking a CPU's threads can cost more than they save, and a kernel may know not to. */
 static double measure_floor(session *run, const rotation *slots) {
-    const double us = measure_step(run, slots, rotation_run_floor);
+    const double us = time_step(&run->watch, slots, rotation_run_floor);
     const bool calls_directly = run->on.info.backend == TKS_BACKEND_CPU && !run->on.exec.stream;
     if (!calls_directly || run->on.info.processors == 1) return us;
     target one_thread = target_open(run->on.info.name, 1);
     rotation same_memory = *slots;
     same_memory.on = &one_thread;
-    const double serial_us = measure_step(run, &same_memory, rotation_run_floor);
+    const double serial_us = time_step(&run->watch, &same_memory, rotation_run_floor);
     target_close(&one_thread);
     return serial_us < us ? serial_us : us;
 }
 
 /* What is verified is what the timed calls themselves wrote. */
-static bool measure_case(session *run, const rotation *slots, timing *times, verdict *result) {
-    times->bytes = rotation_bytes_moved(slots);
-    times->us = measure_step(run, slots, rotation_run_operation);
+static bool measure_case(session *run, rotation *slots, timing *times, verdict *result) {
+    if (slots->timed->of->time_directly)
+        return slots->timed->of->time_directly(&run->watch, slots, times, result);
+    rotation_fill(slots);
+    times->bytes = (int64_t)slots->floor_bytes;
+    times->us = time_step(&run->watch, slots, rotation_run_operation);
     if (!rotation_verify(slots, false, result)) return false;
     if (slots->timed->of->naive) {
-        times->naive_us = measure_step(run, slots, slots->timed->of->naive);
+        times->naive_us = time_step(&run->watch, slots, slots->timed->of->naive);
         verdict naive = {0};
         if (!rotation_verify(slots, true, &naive))
             return verdict_reject(result, "in the naive method, %s", naive.reason);
@@ -119,7 +111,7 @@ static double gigabytes_per_second(const timing *times) {
 static void print_json(const session *run, const bench_case *timed, const timing *times,
                        const char *fault) {
     printf("{\"case\":\"%s\",\"device\":\"%s\",\"data\":\"%s\",", timed->name, run->on.info.name,
-           data_order_name(run->inputs.order));
+           data_order_name(timed->of->pose ? DATA_RANDOM : run->inputs.order));
     if (run->on.info.backend == TKS_BACKEND_CPU)
         printf("\"threads\":%d", run->on.info.processors);
     else
@@ -130,7 +122,7 @@ static void print_json(const session *run, const bench_case *timed, const timing
     if (fault) {
         fputs(",\"reason\":", stdout);
         json_print_string(stdout, fault, strlen(fault));
-    } else if (!run->once) {
+    } else if (!run->watch.once) {
         printf(",\"bytes\":%" PRId64 ",\"us\":%.6g,\"gb_per_s\":%.6g,\"floor_us\":%.6g,"
                "\"floor_ratio\":%.4g",
                times->bytes, times->us, gigabytes_per_second(times), times->floor_us,
@@ -156,7 +148,7 @@ static void print_heading(const session *run) {
         printf(", no dependent launch");
     printf("), %s data%s\n", data_order_name(run->inputs.order),
            run->inputs.per_row ? ", settings per row" : "");
-    if (run->once) return;
+    if (run->watch.once) return;
     printf("%-*s %10s %8s %10s %8s %10s %8s\n", name_column(run), "case", "us", "GB/s", "floor us",
            "x floor", "naive us", "speed-up");
 }
@@ -166,7 +158,7 @@ static void print_line(const session *run, const bench_case *timed, const timing
     printf("%-*s ", name_column(run), timed->name);
     if (fault) {
         printf("FAILED: %s", fault);
-    } else if (run->once) {
+    } else if (run->watch.once) {
         printf("verified");
     } else {
         printf("%10.2f %8.1f %10.2f %8.2f", times->us, gigabytes_per_second(times), times->floor_us,
@@ -176,16 +168,22 @@ static void print_line(const session *run, const bench_case *timed, const timing
     puts("");
 }
 
-static bool run_case(session *run, const bench_case *timed) {
+static problem pose_logits(const session *run, const bench_case *timed, random_state *random) {
     problem posed =
         problem_create(timed->of->operation, timed->type, timed->width,
                        (int64_t)timed->terms[TERM_K], data_distinct_rows(timed, run->inputs.order));
+    data_fill(&posed, posed.logits, run->inputs.order, random);
+    if (timed->of->prepare) timed->of->prepare(&posed, timed, run->inputs, random);
+    return posed;
+}
+
+static bool run_case(session *run, const bench_case *timed) {
     random_state random = {0};
-    data_fill(&posed, posed.logits, run->inputs.order, &random);
-    if (timed->of->prepare) timed->of->prepare(&posed, timed, run->inputs, &random);
+    problem posed =
+        timed->of->pose ? timed->of->pose(timed, &random) : pose_logits(run, timed, &random);
     problem_solve(&posed, &run->reference);
-    rotation slots = rotation_plan(&run->on, timed, &posed, run->once ? ONCE_CALLS : MAX_SLOTS);
-    rotation_fill(&slots);
+    rotation slots =
+        rotation_plan(&run->on, timed, &posed, run->watch.once ? ONCE_CALLS : MAX_SLOTS);
     timing times = {0};
     verdict result = {0};
     const bool passed = measure_case(run, &slots, &times, &result);

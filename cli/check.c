@@ -9,8 +9,11 @@
 #endif
 
 #include "check/compare.h"
+#include "check/expand.h"
 #include "check/logprobs.h"
+#include "check/matvec.h"
 #include "check/poser.h"
+#include "check/quantize.h"
 #include "check/runs.h"
 #include "check/sample.h"
 #include "check/softmax.h"
@@ -21,16 +24,18 @@ static const char usage[] =
     "Usage: tokstep check [OPERATION...] [OPTIONS]\n\n"
     "Compares this machine's back ends with the reference, over odd shapes, layouts and values,\n"
     "and checks that a row's bits never depend on its batch.\n\n"
-    "An OPERATION is topk, topk_merge, softmax, sample, logprobs or compare. Default: all.\n\n"
+    "An OPERATION is topk, topk_merge, softmax, sample, logprobs, compare, quantize, dequantize,\n"
+    "embed, unpack or matvec. Default: all.\n\n"
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
     "  --case N       run one case of the named operation, as a failure's report gives it\n"
     "  --json         one object per failure, and one per operation and device\n";
 
-static const operation *const operations[] = {&topk_operation,     &topk_merge_operation,
-                                              &softmax_operation,  &sample_operation,
-                                              &logprobs_operation, &compare_operation};
+static const operation *const operations[] = {
+    &topk_operation,     &topk_merge_operation, &softmax_operation,  &sample_operation,
+    &logprobs_operation, &compare_operation,    &quantize_operation, &dequantize_operation,
+    &embed_operation,    &unpack_operation,     &matvec_operation};
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {
@@ -108,7 +113,7 @@ static void report_failure(const session *run, const subject *tested, const prob
     snprintf(shape, sizeof shape, "%s, width %" PRId64 "%s, temperature %.9g%s%s",
              tks_type_name(posed->type), posed->width, k, posed->temperature,
              posed->log ? ", log" : "", posed->renormalize ? ", renormalize" : "");
-    const size_t used = strlen(shape);
+    const size_t used = posed->operation->pose ? 0 : strlen(shape);
     if (posed->operation->describe)
         posed->operation->describe(posed, shape + used, sizeof shape - used);
     if (run->json) {
@@ -134,7 +139,8 @@ static void run_case(session *run, const posed_case *next) {
     const problem *posed = &next->posed;
     for (size_t i = 0; i < run->subject_count; i++) {
         subject *tested = &run->subjects[i];
-        if (tested->is_lost) continue;
+        if (tested->is_lost || (posed->needs_cpu && tested->on.info.backend != TKS_BACKEND_CPU))
+            continue;
         snprintf(repeat_command, sizeof repeat_command,
                  "tokstep check %s --device %s --seed %" PRId64 "%s --case %" PRId64,
                  posed->operation->name, tested->on.info.name, run->wanted.seed,
@@ -164,7 +170,13 @@ static void print_json_summary(const session *run, const operation *op, const su
         if (!record->errors.measured[i]) continue;
         printf("%s\"%s\":{\"worst\":", printed++ ? "," : "", budgets[i].key);
         json_print_number(stdout, record->errors.worst[i]);
-        printf(",\"budget\":%g}", budgets[i].limit);
+        printf(",\"budget\":%g", budgets[i].limit);
+        if (budgets[i].minimum > 0) {
+            fputs(",\"least\":", stdout);
+            json_print_number(stdout, record->errors.least[i]);
+            printf(",\"minimum\":%g", budgets[i].minimum);
+        }
+        putchar('}');
     }
     puts("}}");
 }
@@ -180,7 +192,11 @@ static void print_summary(const operation *op, const subject *tested) {
            record->calls == 1 ? "" : "s",
            tested->is_lost ? "; the rest could not run after the device's fault" : "");
     for (int i = 0; i < MEASURES; i++)
-        if (record->errors.measured[i])
+        if (record->errors.measured[i] && budgets[i].minimum > 0)
+            printf("  %-29s %.2f to %.2f%%   allowed %g to %g%%\n", budgets[i].title,
+                   100 * record->errors.least[i], 100 * record->errors.worst[i],
+                   100 * budgets[i].minimum, 100 * budgets[i].limit);
+        else if (record->errors.measured[i])
             printf("  %-29s worst %-9.3g budget %g\n", budgets[i].title, record->errors.worst[i],
                    budgets[i].limit);
 }

@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const benchmark *const benchmarks[] = {&topk_benchmark,     &topk_merge_benchmark,
-                                              &softmax_benchmark,  &sample_benchmark,
-                                              &logprobs_benchmark, &compare_benchmark};
+static const benchmark *const benchmarks[] = {
+    &topk_benchmark,     &topk_merge_benchmark, &softmax_benchmark,  &sample_benchmark,
+    &logprobs_benchmark, &compare_benchmark,    &quantize_benchmark, &dequantize_benchmark,
+    &pack_benchmark,     &embed_benchmark,      &unpack_benchmark,   &matvec_benchmark};
 
 static const struct {
     const char *name;
@@ -23,6 +24,11 @@ static const struct {
     [TERM_BIAS] = {"bias", WHOLE, 1, TKS_SAMPLE_MAX_BIASES},
     [TERM_HISTORY] = {"history", WHOLE, 1, TKS_SAMPLE_MAX_HISTORY},
     [TERM_SHARDS] = {"shards", WHOLE, 1, TKS_TOPK_MAX_SHARDS},
+    [TERM_TOKENS] = {"m", WHOLE, 1, TKS_MAX_ROWS},
+    [TERM_FLOAT] = {"float", FLAG, 0, 1},
+    [TERM_AHEAD] = {"ahead", FLAG, 0, 1},
+    [TERM_GATE] = {"gate", FLAG, 0, 1},
+    [TERM_PLANES] = {"planes", FLAG, 0, 1},
 };
 
 /* Reads `before` and then a number, which saturates. */
@@ -37,8 +43,8 @@ static bool take_number(const char **text, const char *before, int64_t *number) 
 }
 
 /* Reads `separator` and then one term that the operation has and the shape does not have yet. */
-static bool take_term(const char **text, char separator, bench_case *shape) {
-    for (int i = 0; i < TERMS && **text == separator; i++) {
+static bool take_term(const char **text, char separator, int first, int last, bench_case *shape) {
+    for (int i = first; i < last && **text == separator; i++) {
         const size_t length = strlen(spellings[i].name);
         if (!((shape->of->terms & ~shape->given) >> i & 1) ||
             strncmp(*text + 1, spellings[i].name, length) != 0)
@@ -55,11 +61,16 @@ static bool take_term(const char **text, char separator, bench_case *shape) {
     return false;
 }
 
-static bool take_type(const char **text, char separator, tks_type *type) {
-    for (int i = 0; i < TYPES && **text == separator; i++) {
-        const char *name = tks_type_name(plan_type(i));
+static void take_terms(const char **text, int first, int last, bench_case *shape) {
+    for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
+}
+
+static bool take_type(const char **text, char separator, bool of_weights, tks_type *type) {
+    for (int i = 0; i < (of_weights ? WEIGHT_TYPES : TYPES) && **text == separator; i++) {
+        const tks_type candidate = of_weights ? weight_type(i) : plan_type(i);
+        const char *name = tks_type_name(candidate);
         if (strncmp(*text + 1, name, strlen(name)) != 0) continue;
-        *type = plan_type(i);
+        *type = candidate;
         *text += 1 + strlen(name);
         return true;
     }
@@ -88,35 +99,67 @@ static void require_ranges(const char *text, const bench_case *shape) {
                       TKS_MAX_TEMPERATURE);
 }
 
-static void spell(bench_case *shape) {
-    char *at = shape->name, *end = at + sizeof shape->name;
-    at += snprintf(at, (size_t)(end - at), "%s/%" PRId64 "x%" PRId64, shape->of->operation->name,
-                   shape->rows, shape->width);
-    for (int i = 0, spelled = 0; i < TERMS; i++) {
+static void require_fitting_type(const char *text, const bench_case *shape) {
+    const double *terms = shape->terms;
+    size_t bytes;
+    if (tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
+        die("in %s, %s", text, tks_last_error());
+    if (terms[TERM_PLANES] > 0 && shape->type != TKS_Q2_0) die("in %s, planes needs q2_0", text);
+    if (terms[TERM_AHEAD] > 0 && (terms[TERM_FLOAT] > 0 || !is_block_type(shape->type)))
+        die("in %s, ahead needs the Q8_0 path, and so weights of a block type", text);
+}
+
+static const char *name_of(const benchmark *of) {
+    return of->name ? of->name : of->operation->name;
+}
+
+static char *spell_terms(const bench_case *shape, int first, int last, char *at, const char *end) {
+    for (int i = first, spelled = 0; i < last; i++) {
         if (!(shape->given >> i & 1)) continue;
         at += snprintf(at, (size_t)(end - at), "%c%s", spelled++ ? '-' : '/', spellings[i].name);
         if (spellings[i].kind != FLAG)
             at += snprintf(at, (size_t)(end - at), "%.10g", shape->terms[i]);
     }
+    return at;
+}
+
+static tks_type default_second_type(const bench_case *shape) {
+    return shape->of->pose ? TKS_F32 : shape->type;
+}
+
+static void spell(bench_case *shape) {
+    char *at = shape->name, *end = at + sizeof shape->name;
+    at += snprintf(at, (size_t)(end - at), "%s/%" PRId64 "x%" PRId64, name_of(shape->of),
+                   shape->rows, shape->width);
+    at = spell_terms(shape, 0, FIRST_SUFFIX, at, end);
     at += snprintf(at, (size_t)(end - at), "/%s", tks_type_name(shape->type));
-    if (shape->second_type != shape->type)
-        snprintf(at, (size_t)(end - at), "-%s", tks_type_name(shape->second_type));
+    if (shape->second_type != default_second_type(shape))
+        at += snprintf(at, (size_t)(end - at), "-%s", tks_type_name(shape->second_type));
+    spell_terms(shape, FIRST_SUFFIX, TERMS, at, end);
 }
 
 static bool parse_shape(const benchmark *of, const char *text, bench_case *shape) {
-    const size_t length = strlen(of->operation->name);
-    if (strncmp(text, of->operation->name, length) != 0) return false;
+    const size_t length = strlen(name_of(of));
+    if (strncmp(text, name_of(of), length) != 0) return false;
     const char *at = text + length;
     *shape = (bench_case){.of = of, .type = TKS_F32, .terms = {[TERM_P] = 1, [TERM_T] = 1}};
     if (!take_number(&at, "/", &shape->rows) || !take_number(&at, "x", &shape->width)) return false;
-    for (char separator = '/'; take_term(&at, separator, shape);) separator = '-';
-    const bool has_type = take_type(&at, '/', &shape->type);
-    shape->second_type = shape->type;
-    if (has_type && of->has_second_type) take_type(&at, '-', &shape->second_type);
-    if (*at || of->required_terms & ~shape->given) return false;
+    take_terms(&at, 0, FIRST_SUFFIX, shape);
+    const bool has_type = take_type(&at, '/', of->pose != NULL, &shape->type);
+    shape->second_type = default_second_type(shape);
+    if (has_type && of->has_second_type) take_type(&at, '-', false, &shape->second_type);
+    take_terms(&at, FIRST_SUFFIX, TERMS, shape);
+    if (*at || of->required_terms & ~shape->given || (of->pose && !has_type)) return false;
     require_ranges(text, shape);
+    require_fitting_type(text, shape);
+    shape->batch = of->terms >> TERM_TOKENS & 1 ? (int64_t)shape->terms[TERM_TOKENS] : shape->rows;
     spell(shape);
     return true;
+}
+
+matrix case_matrix(const bench_case *timed) {
+    return (matrix){timed->type, timed->rows, timed->width, 1,
+                    .has_planes = timed->terms[TERM_PLANES] > 0};
 }
 
 static void add_shape(case_list *list, const benchmark *of, const char *text) {
@@ -139,13 +182,15 @@ static bool is_prefix(const char *text, const char *name) {
 
 void case_list_add(case_list *list, const char *text) {
     const size_t before = list->count;
-    for (int i = 0; i < COUNT_OF(benchmarks); i++)
-        for (const char *const *name = benchmarks[i]->names; *name; name++)
-            if (is_prefix(text, *name)) add_shape(list, benchmarks[i], *name);
+    for (int exact = 1; exact >= 0 && list->count == before; exact--)
+        for (int i = 0; i < COUNT_OF(benchmarks); i++)
+            for (const char *const *name = benchmarks[i]->names; *name; name++)
+                if (exact ? strcmp(text, *name) == 0 : is_prefix(text, *name))
+                    add_shape(list, benchmarks[i], *name);
     for (int i = 0; i < COUNT_OF(benchmarks) && list->count == before; i++)
         add_shape(list, benchmarks[i], text);
     if (list->count == before)
         die("\"%s\" is neither the start of a name in tokstep bench --list nor a shape such as "
-            "topk/8x32000/k40/bf16 or sample/8x32000/k40-p0.9-t0.7/f32",
+            "topk/8x32000/k40/bf16, sample/8x32000/k40-p0.9-t0.7/f32 or matvec/4096x4096/m8/q4_k",
             text);
 }

@@ -5,6 +5,11 @@
 #include "check/problem.h"
 
 struct rotation;
+struct stopwatch;
+struct timing;
+
+/* The oracle holds some hundred rows of a matrix as floats. */
+enum { MAX_WEIGHTS_WIDTH = 1 << 20 };
 
 /* What a case's name can set, in the order of its spelling: k50-p0.9-mask. */
 typedef enum term {
@@ -16,6 +21,12 @@ typedef enum term {
     TERM_BIAS,
     TERM_HISTORY,
     TERM_SHARDS,
+    TERM_TOKENS,
+    FIRST_SUFFIX, /* these follow the type */
+    TERM_FLOAT = FIRST_SUFFIX,
+    TERM_AHEAD,
+    TERM_GATE,
+    TERM_PLANES,
     TERMS
 } term;
 
@@ -23,6 +34,7 @@ typedef struct bench_case {
     const struct benchmark *of;
     char name[192];
     int64_t rows, width;
+    int64_t batch;  /* the tokens, where the rows are a matrix's; else the rows */
     unsigned given; /* one bit for each term */
     double terms[TERMS];
     tks_type type, second_type;
@@ -45,18 +57,30 @@ typedef struct bench_inputs {
 /* Queues the work of one call on one slot of the rotation. */
 typedef tks_status (*bench_step)(const struct rotation *slots, int64_t slot);
 
+typedef enum floor_kind {
+    FLOOR_READS_INPUTS,
+    FLOOR_READS_WEIGHTS, /* in GGUF's form */
+    FLOOR_MOVES_AS_MUCH  /* a copy of half of all that the call reads and writes */
+} floor_kind;
+
 typedef struct benchmark {
+    const char *name; /* null for the operation's */
     const operation *operation;
     const char *const *names; /* ends with null */
     int64_t max_width;
     unsigned terms, required_terms; /* one bit for each */
     bool has_second_type;
+    /* Draws the whole problem of an operation on weights or blocks. Its case's type is theirs, and
+     * the second type that of its floats. Null for one on logits. */
+    problem (*pose)(const bench_case *timed, random_state *random);
     /* Sets the options, and supplies the inputs besides the logits. May be null. */
     void (*prepare)(problem *posed, const bench_case *timed, bench_inputs inputs,
                     random_state *random);
     unsigned outputs; /* one bit for each array that the timed call writes */
-    int last_read;    /* the floor reads the inputs up to this one */
-    int copied_to;    /* the array that the floor copies into; 0 if it only reads */
+    floor_kind floor;
+    bool gathers_rows; /* a call reads one row of the weights per token, so one matrix serves all */
+    int last_read;     /* the floor reads the inputs up to this one */
+    int copied_to;     /* the array that the floor copies into; 0 if it only reads */
 
     /* The obvious way to the same result, if there is one to compare with. It may use the
      * rotation's spare block, which is as large as the logits, and more outputs. */
@@ -64,17 +88,26 @@ typedef struct benchmark {
     unsigned naive_outputs;
     size_t (*naive_workspace)(const struct rotation *slots);
     bool (*judge_naive)(const problem *posed, int array, const outcome *made, verdict *result);
+
+    /* Does all the timing and verifying, for calls that wait. The slots are planned, not filled. */
+    bool (*time_directly)(struct stopwatch *watch, const struct rotation *slots,
+                          struct timing *times, verdict *result);
 } benchmark;
 
 extern const benchmark topk_benchmark, topk_merge_benchmark, softmax_benchmark, sample_benchmark,
-    logprobs_benchmark, compare_benchmark;
+    logprobs_benchmark, compare_benchmark, quantize_benchmark, dequantize_benchmark, pack_benchmark,
+    embed_benchmark, unpack_benchmark, matvec_benchmark;
+
+/* The shape of a case's weights. */
+matrix case_matrix(const bench_case *timed);
 
 typedef struct case_list {
     bench_case *cases;
     size_t count;
 } case_list;
 
-/* Adds the named cases that begin with `text`, or else the shape that it spells, or else dies. */
+/* Adds the case named `text`, or else those that begin with it, or else the shape that it spells,
+ * or else dies. */
 void case_list_add(case_list *list, const char *text);
 
 #endif

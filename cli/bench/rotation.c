@@ -14,7 +14,8 @@ static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static size_t dense_bytes(const rotation *slots, int array) {
     const row_array *own = &slots->posed->arrays[array];
-    return (size_t)array_lines(own, slots->timed->rows) * array_line_bytes(own, slots->timed->rows);
+    return (size_t)array_lines(own, slots->timed->batch) *
+           array_line_bytes(own, slots->timed->batch);
 }
 
 static bool is_input(const rotation *slots, int array) {
@@ -26,6 +27,51 @@ static size_t bytes_read(const rotation *slots) {
     for (int i = 0; i <= slots->timed->of->last_read; i++)
         bytes += is_input(slots, i) ? dense_bytes(slots, i) : 0;
     return bytes;
+}
+
+static size_t weights_read(const rotation *slots) {
+    size_t bytes = 0;
+    for (const matrix *one = slots->posed->matrices; one < slots->posed->matrices + MAX_MATRICES;
+         one++)
+        bytes += slots->timed->of->gathers_rows
+                     ? (size_t)slots->timed->batch * (one->row_bytes + one->scales_bytes)
+                     : matrix_source_bytes(one);
+    return bytes;
+}
+
+static size_t floor_bytes(const rotation *slots) {
+    const benchmark *of = slots->timed->of;
+    if (of->floor == FLOOR_READS_INPUTS) return bytes_read(slots) * (of->copied_to ? 2 : 1);
+    size_t bytes = weights_read(slots);
+    for (int i = 0; i < MAX_ARRAYS && of->floor == FLOOR_MOVES_AS_MUCH; i++)
+        if (is_input(slots, i) || of->outputs >> i & 1) bytes += dense_bytes(slots, i);
+    return bytes;
+}
+
+/* The bytes of a slot that count towards the rotation's size. A history may dwarf the logits. */
+static size_t counted_bytes(const rotation *slots) {
+    const size_t own =
+        slots->timed->of->floor == FLOOR_READS_INPUTS ? bytes_read(slots) : slots->floor_bytes;
+    return own > slots->input_bytes / 2 ? own : slots->input_bytes / 2;
+}
+
+static matrix stack_of(const rotation *slots, int index) {
+    matrix stack = slots->posed->matrices[index];
+    if (!slots->timed->of->gathers_rows) stack.experts = slots->count;
+    return stack;
+}
+
+static size_t sources_bytes(const rotation *slots) {
+    size_t bytes = 0;
+    for (int i = 0; i < MAX_MATRICES; i++) {
+        const matrix stack = stack_of(slots, i);
+        bytes += round_up(matrix_source_bytes(&stack), 256);
+    }
+    return bytes;
+}
+
+static size_t floor_slot_bytes(const rotation *slots) {
+    return slots->timed->of->floor == FLOOR_READS_INPUTS ? 0 : round_up(slots->floor_bytes, 512);
 }
 
 rotation rotation_plan(target *on, const bench_case *timed, const problem *posed,
@@ -40,12 +86,12 @@ rotation rotation_plan(target *on, const bench_case *timed, const problem *posed
         if (written >> i & 1) slots.output_bytes[i] = bytes;
         if (is_input(&slots, i) || written >> i & 1) slot_bytes += (double)bytes;
     }
-    /* A history may dwarf the logits. */
-    const size_t counted =
-        bytes_read(&slots) > slots.input_bytes / 2 ? bytes_read(&slots) : slots.input_bytes / 2;
-    slots.count = smaller((int64_t)((ROTATION_BYTES - 1) / counted + 1), max_count);
-    const double total =
-        slot_bytes * (double)slots.count + (timed->of->naive ? (double)slots.input_bytes : 0);
+    slots.floor_bytes = floor_bytes(&slots);
+    slots.count = smaller((int64_t)((ROTATION_BYTES - 1) / counted_bytes(&slots) + 1), max_count);
+    const double sources = (double)sources_bytes(&slots);
+    const double total = slot_bytes * (double)slots.count + sources +
+                         fmax(sources, (double)floor_slot_bytes(&slots) * (double)slots.count) +
+                         (timed->of->naive ? (double)slots.input_bytes : 0);
     if (on->info.memory_bytes > 0 && total > 0.9 * (double)on->info.memory_bytes)
         die("%s needs %.1f GiB, but %s has only %.1f GiB in all", timed->name, total * 0x1p-30,
             on->info.name, (double)on->info.memory_bytes * 0x1p-30);
@@ -59,6 +105,7 @@ typedef struct window {
 } window;
 
 static void flush(const rotation *slots, window *view) {
+    if (view->end == view->start) return;
     must(tks_buffer_write(&slots->on->exec, slots->inputs, view->start, view->bytes,
                           view->end - view->start));
     view->start = view->end;
@@ -82,13 +129,35 @@ static void write_row(const rotation *slots, window *view, size_t offset, const 
 static void write_input(const rotation *slots, window *view, int64_t slot, int array) {
     const row_array *input = &slots->posed->arrays[array];
     const size_t bytes = array_row_bytes(input);
-    const int64_t rows = input->is_shared ? 1 : slots->timed->rows;
+    const int64_t rows = input->is_shared ? 1 : slots->timed->batch;
     size_t offset = (size_t)slot * slots->input_bytes + slots->input_offsets[array];
     for (int64_t plane = 0; plane < array_planes(input); plane++)
         for (int64_t row = 0; row < rows; row++, offset += bytes) {
             const char *planes = problem_input(slots->posed, array, slot * rows + row);
             write_row(slots, view, offset, planes + (size_t)plane * bytes, bytes);
         }
+}
+
+/* Bytes that no weights fill are random too, since zeros may be cheaper to move. */
+static void fill_source(rotation *slots) {
+    const tks_exec *exec = &slots->on->exec;
+    const size_t sources = sources_bytes(slots);
+    const size_t floors = (size_t)slots->count * floor_slot_bytes(slots);
+    must(tks_buffer_create(exec->device, sources > floors ? sources : floors, &slots->source));
+    size_t offset = 0;
+    for (int i = 0; i < MAX_MATRICES && slots->posed->matrices[i].blocks; i++) {
+        const matrix stack = stack_of(slots, i);
+        matrix_send_source(&stack, exec, slots->source, offset);
+        const tks_weights_args args =
+            matrix_arguments(&stack, (char *)tks_buffer_address(slots->source) + offset);
+        must(tks_weights_create(exec, &args, &slots->weights[i]));
+        offset += round_up(matrix_source_bytes(&stack), 256);
+    }
+    uint64_t noise[4096];
+    random_state random = {0};
+    for (int i = 0; i < COUNT_OF(noise); i++) noise[i] = random_bits(&random);
+    if (offset < floors)
+        send_repeated(exec, slots->source, offset, floors - offset, noise, sizeof noise);
 }
 
 void rotation_fill(rotation *slots) {
@@ -99,6 +168,7 @@ void rotation_fill(rotation *slots) {
         if (slots->output_bytes[i])
             must(tks_buffer_create(device, (size_t)slots->count * slots->output_bytes[i],
                                    &slots->outputs[i]));
+    if (of->floor != FLOOR_READS_INPUTS) fill_source(slots);
     const binding where = rotation_binding(slots, 0, of->outputs);
     size_t bytes;
     must(of->operation->workspace(device, slots->posed, &where, &bytes));
@@ -119,6 +189,8 @@ void rotation_destroy(rotation *slots) {
     for (int i = 0; i < MAX_ARRAYS; i++) tks_buffer_destroy(slots->outputs[i]);
     tks_buffer_destroy(slots->inputs);
     tks_buffer_destroy(slots->spare);
+    for (int i = 0; i < MAX_MATRICES; i++) tks_weights_destroy(slots->weights[i]);
+    tks_buffer_destroy(slots->source);
 }
 
 static char *inputs_of(const rotation *slots, int64_t slot) {
@@ -131,8 +203,9 @@ static char *output_of(const rotation *slots, int array, int64_t slot) {
 }
 
 binding rotation_binding(const rotation *slots, int64_t slot, unsigned outputs) {
-    binding where = binding_create(slots->timed->rows);
+    binding where = binding_create(slots->timed->batch);
     where.step = slot;
+    for (int i = 0; i < MAX_MATRICES; i++) where.weights[i] = slots->weights[i];
     char *inputs = inputs_of(slots, slot);
     for (int i = 0; i < MAX_ARRAYS; i++) {
         if (is_input(slots, i)) where.addresses[i] = inputs + slots->input_offsets[i];
@@ -150,14 +223,19 @@ tks_status rotation_run_floor(const rotation *slots, int64_t slot) {
     const int copied_to = slots->timed->of->copied_to, last = slots->timed->of->last_read;
     tks_floor_args args;
     tks_floor_init(&args, sizeof args);
-    args.input = inputs_of(slots, slot);
-    args.output = copied_to ? output_of(slots, copied_to, slot) : NULL;
-    args.bytes = (int64_t)round_up(slots->input_offsets[last] + dense_bytes(slots, last), 16);
+    if (slots->timed->of->floor == FLOOR_READS_INPUTS) {
+        args.input = inputs_of(slots, slot);
+        args.output = copied_to ? output_of(slots, copied_to, slot) : NULL;
+        args.bytes = (int64_t)round_up(slots->input_offsets[last] + dense_bytes(slots, last), 16);
+    } else {
+        const bool copies = slots->timed->of->floor == FLOOR_MOVES_AS_MUCH;
+        char *own =
+            (char *)tks_buffer_address(slots->source) + (size_t)slot * floor_slot_bytes(slots);
+        args.input = own;
+        args.output = copies ? own + floor_slot_bytes(slots) / 2 : NULL;
+        args.bytes = (int64_t)round_up(slots->floor_bytes / (copies ? 2 : 1), 16);
+    }
     return tks_floor(&slots->on->exec, &args);
-}
-
-int64_t rotation_bytes_moved(const rotation *slots) {
-    return (int64_t)bytes_read(slots) * (slots->timed->of->copied_to ? 2 : 1);
 }
 
 /* Rows must be asked for in order. */

@@ -9,6 +9,8 @@ enum { MIN_GRAPH_CALLS = 20, MIN_SAMPLES = 3, GOOD_SAMPLES = 11, MAX_SAMPLES = 2
 #define GOOD_SECONDS 0.06
 #define MAX_SECONDS 1.0
 #define DIRECT_SAMPLE_SECONDS 0.005
+#define FIRST_WARM_UP_SECONDS 0.4 /* for an idle device's clocks to rise */
+#define WARM_UP_SECONDS 0.04
 
 static double now(void) {
     struct timespec time;
@@ -72,10 +74,15 @@ static int ascending(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-double time_step(const rotation *slots, bench_step step, double warm_up_seconds) {
-    sampler timer = {slots, step, .calls = slots->count};
-    record_graph(&timer);
-    warm_up(&timer, warm_up_seconds);
+double time_step(stopwatch *watch, const rotation *slots, bench_step step) {
+    sampler timer = {slots, step, .calls = watch->once ? ONCE_CALLS : slots->count};
+    if (watch->once) {
+        take_sample(&timer);
+        return 0;
+    }
+    if (!slots->timed->of->time_directly) record_graph(&timer);
+    warm_up(&timer, watch->is_warm ? WARM_UP_SECONDS : FIRST_WARM_UP_SECONDS);
+    watch->is_warm = true;
     double samples[MAX_SAMPLES], total = 0;
     int count = 0;
     for (; !is_enough(count, total); count++) {

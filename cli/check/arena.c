@@ -15,8 +15,8 @@ gap workspace_bulk(size_t offset, size_t workspace_bytes) {
 
 static size_t past_guard(size_t offset) { return (offset + GUARD_BYTES + 255) / 256 * 256; }
 
-static bool shares_logits(const arena *layout, int array) {
-    return layout->in_place && layout->posed->arrays[array].may_replace_logits;
+static bool is_in_place(const arena *layout, int array) {
+    return layout->in_place && layout->posed->arrays[array].may_be_in_place;
 }
 
 void arena_arrange(arena *layout) {
@@ -26,8 +26,8 @@ void arena_arrange(arena *layout) {
     for (int i = 0; i < MAX_ARRAYS; i++) {
         const row_array *array = &layout->posed->arrays[i];
         placement *place = &layout->places[i];
-        if (shares_logits(layout, i)) *place = layout->places[LOGITS_ARRAY];
-        if (!place->is_present || shares_logits(layout, i)) continue;
+        if (is_in_place(layout, i)) *place = layout->places[layout->posed->replaced];
+        if (!place->is_present || is_in_place(layout, i)) continue;
         const int64_t stride =
             place->stride == TKS_DENSE ? array_line_length(array, layout->rows) : place->stride;
         place->step = stride * (int64_t)array->element_bytes;
@@ -127,8 +127,9 @@ bool arena_is_intact(const arena *layout, subject *tested) {
     size_t from = layout->workspace + layout->workspace_bytes;
     for (int i = 0; i < MAX_ARRAYS; i++) {
         const row_array *array = &layout->posed->arrays[i];
-        const bool is_written = i == LOGITS_ARRAY ? layout->in_place : array_is_written(array);
-        if (!layout->places[i].is_present || !is_written || shares_logits(layout, i)) continue;
+        const bool is_written =
+            array_is_written(array) || (layout->in_place && i == layout->posed->replaced);
+        if (!layout->places[i].is_present || !is_written || is_in_place(layout, i)) continue;
         for (int64_t n = 0; n < layout->rows; n++) {
             const int64_t row = layout->places[i].step < 0 ? layout->rows - 1 - n : n;
             const size_t start = arena_line_offset(layout, i, row);

@@ -5,25 +5,28 @@
 #include <string.h>
 
 #include "check/arena.h"
+#include "check/packer.h"
 #include "check/runs.h"
 #include "check/softmax.h"
 
 /* Blocks of inputs: two that stay as they are, and one that is overwritten again and again. */
 enum { FIRST_SOURCE, SECOND_SOURCE, WORKING, BLOCKS };
 
-/* Each works on the working block: overwrites it, changes it in place, or only reads it. */
-typedef enum step { COPY_FIRST, COPY_SECOND, SOFTMAX, OPERATION } step;
+/* Each works on the working block: overwrites it, changes it in place, or only reads it. An
+ * operation may have its own way to change it, from its latest outputs. */
+typedef enum step { COPY_FIRST, COPY_SECOND, CHANGE, OPERATION } step;
 
 /* Each kind of step follows each kind, and the outcome of that order shows in an output. */
-static const step steps[] = {COPY_FIRST,  OPERATION,  COPY_SECOND, OPERATION,  SOFTMAX,   OPERATION,
-                             OPERATION,   COPY_FIRST, SOFTMAX,     SOFTMAX,    OPERATION, SOFTMAX,
-                             COPY_SECOND, OPERATION,  COPY_SECOND, COPY_FIRST, OPERATION, SOFTMAX};
+static const step steps[] = {COPY_FIRST,  OPERATION,  COPY_SECOND, OPERATION,  CHANGE,    OPERATION,
+                             OPERATION,   COPY_FIRST, CHANGE,      CHANGE,     OPERATION, CHANGE,
+                             COPY_SECOND, OPERATION,  COPY_SECOND, COPY_FIRST, OPERATION, CHANGE};
 enum { STEPS = COUNT_OF(steps) };
 
 typedef struct chain {
     subject *tested;
     const problem *posed;
     problem softmax; /* only its options */
+    packed held;
     int64_t rows;
     /* Memory holds the workspace, the blocks, the arrays that calls update, and a set of outputs
      * for each use of the operation. */
@@ -55,12 +58,15 @@ static tks_status queue_step(const chain *run, const tks_exec *exec, step what, 
     char *memory = tks_buffer_address(run->tested->memory);
     char *working = memory + run->blocks + WORKING * run->block.bytes;
     binding where = arena_binding(&run->block, working);
-    if (what == OPERATION) {
+    const operation *op = run->posed->operation;
+    if (what == OPERATION || (what == CHANGE && op->feed_back)) {
+        const size_t use = (size_t)(what == OPERATION ? uses : uses - 1);
+        packed_bind(&run->held, &where);
         bind_part(&where, &run->state, memory + run->updated);
-        bind_part(&where, &run->results, memory + run->outputs + (size_t)uses * run->results.bytes);
-        return run->posed->operation->launch(exec, run->posed, &where);
+        bind_part(&where, &run->results, memory + run->outputs + use * run->results.bytes);
+        return (what == OPERATION ? op->launch : op->feed_back)(exec, run->posed, &where);
     }
-    if (what == SOFTMAX) {
+    if (what == CHANGE) {
         binding in_place = binding_create(run->rows);
         void *logits = where.addresses[LOGITS_ARRAY];
         in_place.addresses[LOGITS_ARRAY] = in_place.addresses[SOFTMAX_OUTPUT] = logits;
@@ -88,7 +94,8 @@ static tks_status queue_steps(const chain *run, const tks_exec *exec, bool wait)
 static bool arrange(chain *run) {
     size_t uses = 0;
     for (int i = 0; i < STEPS; i++) uses += steps[i] == OPERATION;
-    const binding shape = binding_create(run->rows);
+    binding shape = binding_create(run->rows);
+    packed_bind(&run->held, &shape);
     const tks_device *device = run->tested->on.device;
     size_t own = 0, other = 0;
     if (!subject_accepts(run->tested,
@@ -166,8 +173,10 @@ static bool compare_ways(const chain *run, const tks_exec *exec, const tks_graph
 static bool run_rows(chain *run) {
     subject *tested = run->tested;
     tested->call[0] = '\0';
-    subject_describe(tested, "%" PRId64 " rows, between copies and log-softmax in place",
-                     run->rows);
+    subject_describe(tested, "%" PRId64 " rows, between copies and %s", run->rows,
+                     run->posed->operation->feed_back ? "uses of its outputs"
+                                                      : "log-softmax in place");
+    packed_describe(&run->held, tested);
     if (!arrange(run)) return false;
     tks_exec exec = tested->on.exec;
     exec.workspace = tks_buffer_address(tested->memory);
@@ -196,8 +205,13 @@ bool run_chain(subject *tested, const problem *posed, random_state random) {
     /* Unlike probabilities, logarithms keep a row varied however often they are taken. */
     run.softmax.log = true;
     run.softmax.temperature = 1.25f;
-    if (!run_rows(&run)) return false;
+    bool passed =
+        packed_prepare(&run.held, tested, &tested->on.exec, posed, &random) && run_rows(&run);
     const int64_t most = (1 << 19) / (problem_row_cost(posed) + 2 * posed->k + 64);
     run.rows = 2 + most / 2 + random_below(&random, most / 2 + 1);
-    return most == 0 || run_rows(&run);
+    if (posed->matrices[0].blocks) run.rows = 2 + random_below(&random, 20); /* one pass, or two */
+    if (run.rows > posed->max_rows) run.rows = posed->max_rows;
+    passed = passed && (most == 0 || run_rows(&run));
+    packed_destroy(&run.held);
+    return passed;
 }

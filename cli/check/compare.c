@@ -41,8 +41,8 @@ static void plan_compare(plan *cases) {
         {7, 0, false}, {2500, 0, true}, {32003, 0, true}, {151936, 0, false}, {1048579, 0, false}};
     plan_vocabulary_ladder(cases, 4);
     for (int i = 0; i < 45; i++)
-        plan_add(cases,
-                 (planned_case){STYLE_SAMPLE, plan_type(i), i % 2 ? 50257 : 151936, 0, i < 4});
+        plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i), i % 2 ? 50257 : 151936, 0,
+                                       .is_quick = i < 4});
     plan_styles(cases, shapes, COUNT_OF(shapes));
 }
 

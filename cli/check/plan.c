@@ -42,8 +42,8 @@ void plan_vocabulary_ladder(plan *cases, int turns) {
         if (vocab > (1 << 20) + 1 && !rungs[i].is_quick) continue;
         for (int turn = 0; turn < (is_costly ? 1 : turns); turn++) {
             const bool is_quick = rungs[i].is_quick && !is_costly && 3 * turn < turns;
-            plan_add(cases,
-                     (planned_case){STYLE_SAMPLE, plan_type(i + i / 6 + turn), vocab, 0, is_quick});
+            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + i / 6 + turn), vocab, 0,
+                                           .is_quick = is_quick});
         }
     }
 }
@@ -52,6 +52,7 @@ void plan_styles(plan *cases, const plan_shape *shapes, int64_t count) {
     for (int i = 0; i < count; i++)
         for (case_style style = STYLE_KINDS; style <= STYLE_CHAIN; style++)
             for (int turn = 0; turn < (shapes[i].vocab < (1 << 18) ? TYPES : 1); turn++)
-                plan_add(cases, (planned_case){style, plan_type(i + turn), shapes[i].vocab,
-                                               shapes[i].k, shapes[i].is_quick && turn == i / 4});
+                plan_add(cases,
+                         (planned_case){style, plan_type(i + turn), shapes[i].vocab, shapes[i].k,
+                                        .is_quick = shapes[i].is_quick && turn == i / 4});
 }

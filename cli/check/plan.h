@@ -6,12 +6,14 @@
 #include "cli.h"
 
 typedef enum case_style {
-    STYLE_SAMPLE,     /* a few calls with random batch sizes and layouts */
-    STYLE_ONE_ROW,    /* a row so long that two calls must do */
-    STYLE_KINDS,      /* as STYLE_SAMPLE, on every kind of row however wide */
-    STYLE_BATCHES,    /* every batch size of the ladder */
-    STYLE_ALIGNMENTS, /* every element alignment */
-    STYLE_CHAIN       /* calls that feed each other with no wait between */
+    STYLE_SAMPLE,      /* a few calls with random batch sizes and layouts */
+    STYLE_ONE_ROW,     /* a row so long that two calls must do */
+    STYLE_KINDS,       /* as STYLE_SAMPLE, on every kind of row however wide */
+    STYLE_BATCHES,     /* every batch size of the ladder */
+    STYLE_ALIGNMENTS,  /* every element alignment */
+    STYLE_CHAIN,       /* calls that feed each other with no wait between */
+    STYLE_TOKENS,      /* 1 row, and one batch each of up to 4, 8, 16 and 40 */
+    STYLE_TOKEN_COUNTS /* every batch size up to 17, and then 32 and 33 */
 } case_style;
 
 typedef struct planned_case {
@@ -19,6 +21,8 @@ typedef struct planned_case {
     tks_type type;
     int64_t width, k; /* k is 0 where the operation has none */
     bool is_quick;    /* part of --quick */
+    int64_t outputs;  /* the rows of its weights, whose type `type` then is */
+    unsigned options; /* the operation's own */
 } planned_case;
 
 typedef struct plan {

@@ -12,6 +12,7 @@ typedef struct job {
     const poser *owner;
     pthread_t thread;
     target reference;
+    int64_t logits;
     posed_case result;
 } job;
 
@@ -39,11 +40,20 @@ static void draw_rows(problem *posed, bool only_ordinary, random_state *random) 
     for (int64_t row = 0, left = LOGITS_KINDS; row < posed->distinct; row++) {
         const bool is_ordinary = row == 0 || only_ordinary;
         const int64_t pick = random_below(random, is_ordinary ? LOGITS_ORDINARY_KINDS : left);
-        posed->kinds[row] = unused[pick];
+        const logits_kind kind = unused[pick];
+        posed->labels[row] = logits_kind_name(kind);
         if (!is_ordinary) unused[pick] = unused[--left];
-        logits_fill(posed->logits + row * posed->width, posed->width, posed->kinds[row],
-                    posed->type, posed->k ? posed->k : 16, random);
+        logits_fill(posed->logits + row * posed->width, posed->width, kind, posed->type,
+                    posed->k ? posed->k : 16, random);
     }
+}
+
+static problem pose_logits(const poser *owner, const planned_case *planned, random_state *random) {
+    problem posed = problem_create(owner->op, planned->type, planned->width, planned->k,
+                                   distinct_rows(planned, owner->wanted.quick));
+    draw_rows(&posed, planned->style == STYLE_CHAIN, random);
+    owner->op->vary(&posed, planned->style, random);
+    return posed;
 }
 
 static void *pose(void *opaque) {
@@ -53,10 +63,8 @@ static void *pose(void *opaque) {
     const planned_case *planned = &owner->cases->cases[result->number];
     result->style = planned->style;
     result->random = random_stream((uint64_t)owner->wanted.seed, (uint64_t)result->number);
-    result->posed = problem_create(owner->op, planned->type, planned->width, planned->k,
-                                   distinct_rows(planned, owner->wanted.quick));
-    draw_rows(&result->posed, planned->style == STYLE_CHAIN, &result->random);
-    owner->op->vary(&result->posed, planned->style, &result->random);
+    result->posed = owner->op->pose ? owner->op->pose(planned, owner->wanted.quick, &result->random)
+                                    : pose_logits(owner, planned, &result->random);
     problem_solve(&result->posed, &work->reference);
     return NULL;
 }
@@ -73,8 +81,9 @@ static void start_jobs(poser *ahead) {
             ahead->pending_logits > ahead->max_pending_logits)
             return;
         const planned_case *planned = &ahead->cases->cases[ahead->next_number];
-        ahead->pending_logits += planned->width * distinct_rows(planned, ahead->wanted.quick);
         job *work = &ahead->ring[ahead->started++ % ahead->ring_size];
+        work->logits = planned->width * distinct_rows(planned, ahead->wanted.quick);
+        ahead->pending_logits += work->logits;
         if (!work->owner) work->reference = target_open("cpu:reference", 1);
         work->owner = ahead;
         work->result.number = ahead->next_number;
@@ -86,7 +95,7 @@ static void start_jobs(poser *ahead) {
 static posed_case finish_job(poser *ahead) {
     job *work = &ahead->ring[ahead->finished++ % ahead->ring_size];
     pthread_join(work->thread, NULL);
-    ahead->pending_logits -= work->result.posed.width * work->result.posed.distinct;
+    ahead->pending_logits -= work->logits;
     return work->result;
 }
 

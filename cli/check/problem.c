@@ -3,21 +3,34 @@
 #include <math.h>
 #include <stdlib.h>
 
-problem problem_create(const operation *op, tks_type type, int64_t width, int64_t k,
-                       int64_t distinct) {
-    problem posed = {.operation = op,
-                     .type = type,
+problem problem_create_bare(const operation *op, int64_t width, int64_t distinct) {
+    return (problem){.operation = op,
                      .width = width,
-                     .k = k,
                      .distinct = distinct,
                      .draws = 1,
                      .temperature = 1,
-                     .logits = must_allocate((size_t)(distinct * width), sizeof(float)),
-                     .kinds = must_allocate((size_t)distinct, sizeof(logits_kind))};
+                     .max_rows = TKS_MAX_ROWS,
+                     .labels = must_allocate((size_t)distinct, sizeof(const char *))};
+}
+
+problem problem_create(const operation *op, tks_type type, int64_t width, int64_t k,
+                       int64_t distinct) {
+    problem posed = problem_create_bare(op, width, distinct);
+    posed.type = type;
+    posed.k = k;
+    posed.logits = must_allocate((size_t)(distinct * width), sizeof(float));
     posed.arrays[LOGITS_ARRAY] =
         (row_array){"logits", tks_type_size(type), width, .is_strided = true};
-    op->declare(&posed);
+    if (op->declare) op->declare(&posed);
     return posed;
+}
+
+void problem_replace_logits(problem *posed, void *rows, size_t row_bytes) {
+    row_array *first = &posed->arrays[LOGITS_ARRAY];
+    if (first->rows != posed->logits) free(first->rows);
+    first->rows = rows;
+    first->element_bytes = 1;
+    first->length = (int64_t)row_bytes;
 }
 
 binding binding_create(int64_t rows) {
@@ -67,7 +80,7 @@ const void *problem_expected(const problem *posed, int array, int64_t row) {
 
 /* An id or a mask's word costs a kernel far more than a logit does. */
 int64_t problem_row_cost(const problem *posed) {
-    int64_t cost = 0;
+    int64_t cost = posed->extra_row_cost;
     for (const row_array *array = posed->arrays; array < posed->arrays + MAX_ARRAYS; array++)
         if (array_is_passed(array) && array->is_strided && !array->is_output)
             cost += array_planes(array) * array->length * (array->is_integer ? 16 : 1);
@@ -97,7 +110,7 @@ void problem_ask_reference(problem *posed, const operation *op, target *referenc
     /* In f32, so that 16-bit outputs are judged against values that were not rounded as theirs. */
     problem widened = *posed;
     widened.type = TKS_F32;
-    where.addresses[LOGITS_ARRAY] = posed->logits;
+    if (posed->logits) where.addresses[LOGITS_ARRAY] = posed->logits;
     size_t bytes;
     must(op->workspace(reference->device, &widened, &where, &bytes));
     target_reserve_workspace(reference, bytes);
@@ -105,7 +118,9 @@ void problem_ask_reference(problem *posed, const operation *op, target *referenc
 }
 
 void problem_solve(problem *posed, target *reference) {
-    round_logits(posed);
+    if (posed->logits) round_logits(posed);
+    for (int i = 0; i < MAX_MATRICES; i++)
+        if (posed->matrices[i].blocks) matrix_solve(&posed->matrices[i], reference);
     if (posed->operation->solve)
         posed->operation->solve(posed, reference);
     else
@@ -118,7 +133,8 @@ void problem_destroy(problem *posed) {
     for (int i = 0; i < MAX_ARRAYS; i++)
         if (posed->arrays[i].rows != posed->logits) free(posed->arrays[i].rows);
     free(posed->logits);
-    free(posed->kinds);
+    free(posed->labels);
+    for (int i = 0; i < MAX_MATRICES; i++) matrix_destroy(&posed->matrices[i]);
 }
 
 float some_temperature(random_state *random) {

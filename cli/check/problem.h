@@ -9,10 +9,11 @@
 #define TKS_CLI_CHECK_PROBLEM_H
 
 #include "check/logits.h"
+#include "check/matrix.h"
 #include "check/plan.h"
 #include "check/verdict.h"
 
-enum { MAX_ARRAYS = 24, LOGITS_ARRAY = 0 };
+enum { MAX_ARRAYS = 24, MAX_MATRICES = 2, LOGITS_ARRAY = 0 };
 
 typedef struct row_array {
     const char *name;
@@ -23,13 +24,13 @@ typedef struct row_array {
     bool is_integer;
     bool is_output;
     bool is_strided;
-    bool shares_stride;      /* with the array before it */
-    bool is_optional;        /* an output that may be null */
-    bool may_replace_logits; /* an output that may be computed in place */
-    bool is_updated;         /* an input that the call also writes */
-    bool is_per_draw;        /* an input with a row for each key */
-    bool is_shared;          /* an input with one row for the whole batch */
-    bool is_withheld;        /* an input that only the oracle sees */
+    bool shares_stride;   /* with the array before it */
+    bool is_optional;     /* an output that may be null */
+    bool may_be_in_place; /* an output that may lie where the problem's `replaced` input does */
+    bool is_updated;      /* an input that the call also writes */
+    bool is_per_draw;     /* an input with a row for each key */
+    bool is_shared;       /* an input with one row for the whole batch */
+    bool is_withheld;     /* an input that only the oracle sees */
     /* The distinct rows of an input, or null if the problem does without it. For an output, the
      * reference's results, with floats in f32. */
     void *rows;
@@ -42,11 +43,16 @@ typedef struct problem {
     int64_t width, k, distinct, draws;
     float temperature;
     bool log, renormalize;
-    bool follows_place;           /* a row's results depend on its place in the batch */
-    row_array arrays[MAX_ARRAYS]; /* unused ones have no name */
-    float *logits;                /* the distinct rows' exact values, in f32 */
-    logits_kind *kinds;           /* of each distinct row */
-    void *own;                    /* the operation's further state */
+    bool follows_place;            /* a row's results depend on its place in the batch */
+    row_array arrays[MAX_ARRAYS];  /* unused ones have no name */
+    int replaced;                  /* the input that an output in place overwrites */
+    matrix matrices[MAX_MATRICES]; /* unused ones have no blocks */
+    int64_t extra_row_cost;        /* in logits, beyond reading the inputs */
+    int64_t max_rows;              /* of a batch */
+    bool needs_cpu;
+    float *logits;       /* the distinct rows' exact values, in f32; null if not floats */
+    const char **labels; /* of each distinct row: what it holds, or null */
+    void *own;           /* the operation's further state */
 } problem;
 
 /* Where one call's arrays lie, and what tells it from other calls. */
@@ -54,9 +60,10 @@ typedef struct binding {
     int64_t rows;
     void *addresses[MAX_ARRAYS];
     int64_t strides[MAX_ARRAYS];
+    const tks_weights *weights[MAX_MATRICES];
     int64_t first_key;
     bool as_scalars; /* the batch repeats one row, whose parameters may be passed as scalars */
-    int64_t step;    /* of a generation: each has its own random numbers */
+    int64_t step;    /* of a generation: each has its own random numbers, or expert */
 } binding;
 
 /* What a call wrote for one row of its batch. */
@@ -70,6 +77,9 @@ typedef struct operation {
     const char *name;
     /* Lists the cases for `check`. */
     void (*plan)(plan *cases);
+    /* An operation on weights or blocks draws a whole problem, and needs neither of the next two.
+     */
+    problem (*pose)(const planned_case *planned, bool quick, random_state *random);
     /* Describes the arrays that follow the logits. */
     void (*declare)(problem *posed);
     /* Draws options and the other inputs; may change `logits`. */
@@ -83,7 +93,10 @@ typedef struct operation {
     /* The rest may be null. */
     /* Works out what is right, where a call of the same operation on the reference will not do. */
     void (*solve)(problem *posed, target *reference);
-    /* Puts further options into words. */
+    /* In a chain, in place of a softmax: queues work that reads a call's outputs and overwrites
+     * its operands. */
+    tks_status (*feed_back)(const tks_exec *exec, const problem *posed, const binding *where);
+    /* Puts further options into words; or, with `pose`, all of them. */
     void (*describe)(const problem *posed, char *text, size_t capacity);
     /* Frees what `own` points to. */
     void (*release)(problem *posed);
@@ -92,6 +105,12 @@ typedef struct operation {
 /* Allocates a problem with the default options, whose `logits` the caller then fills. */
 problem problem_create(const operation *op, tks_type type, int64_t width, int64_t k,
                        int64_t distinct);
+
+/* The same for one whose first array, if it has any, does not hold floats. */
+problem problem_create_bare(const operation *op, int64_t width, int64_t distinct);
+
+/* Makes rows of bytes, which the problem then owns, its first input. */
+void problem_replace_logits(problem *posed, void *rows, size_t row_bytes);
 
 /* Allocates an input's distinct rows, and returns them. */
 void *problem_supply(problem *posed, int array);

@@ -5,6 +5,7 @@
 
 #include "check/arena.h"
 #include "check/ledger.h"
+#include "check/packer.h"
 
 /* Each is a little past a power of two, a multiple of a GPU's multiprocessors or a grid's limit. */
 static const int64_t batch_sizes[] = {1, 2, 3, 5, 9, 17, 33, 67, 133, 265, 530, 1100, 4500, 70000};
@@ -19,10 +20,12 @@ typedef struct trial {
     int64_t max_bytes, max_logits;
     bool spares_draws; /* of all wide rows but the first */
     ledger seen;
+    packed held[MAX_VARIANTS];
 } trial;
 
 static arena plain_layout(trial *run, int64_t rows) {
-    arena layout = {.posed = run->posed, .rows = rows};
+    arena layout = {.posed = run->posed,
+                    .rows = rows < run->posed->max_rows ? rows : run->posed->max_rows};
     layout.poison = random_one_in(&run->random, 2) ? 0xff : 0x7b;
     for (int i = 0; i < MAX_ARRAYS; i++)
         layout.places[i] =
@@ -38,7 +41,7 @@ static int64_t some_stride(int64_t length, random_state *random) {
 
 static bool can_run_in_place(const problem *posed) {
     for (int i = 0; i < MAX_ARRAYS; i++)
-        if (posed->arrays[i].may_replace_logits) return true;
+        if (posed->arrays[i].may_be_in_place) return true;
     return false;
 }
 
@@ -52,7 +55,8 @@ static bool is_affordable(const trial *run, int64_t rows, bool repeat_one_row) {
     for (const row_array *array = posed->arrays; array < posed->arrays + MAX_ARRAYS; array++)
         if (array_is_passed(array) && !(repeat_one_row && can_broadcast(array)))
             row_bytes += array_planes(array) * (int64_t)array_row_bytes(array);
-    const binding shape = binding_create(rows);
+    binding shape = binding_create(rows);
+    packed_bind(&run->held[0], &shape);
     size_t workspace_bytes = 0;
     posed->operation->workspace(run->tested->on.device, posed, &shape, &workspace_bytes);
     return rows * row_bytes <= run->max_bytes &&
@@ -63,6 +67,7 @@ static bool is_affordable(const trial *run, int64_t rows, bool repeat_one_row) {
 static arena random_layout(trial *run, int64_t rows, bool repeat_one_row) {
     random_state *random = &run->random;
     arena layout = plain_layout(run, rows);
+    rows = layout.rows;
     layout.first_key = random_below(random, problem_keys(run->posed));
     layout.repeats_one_row = repeat_one_row;
     layout.as_scalars = (repeat_one_row || rows == 1) && random_one_in(random, 2);
@@ -120,8 +125,10 @@ static bool fail_at_row(trial *run, const row_array *wrong, const outcome *made)
         describe_parameter(parameters + used, sizeof parameters - used, input,
                            problem_input(posed, i, made->key));
     }
-    return subject_fail(run->tested, "%s of row %" PRId64 " (%s%s): %s", wrong->name, made->place,
-                        logits_kind_name(posed->kinds[made->row]), parameters,
+    char about[576] = "";
+    if (posed->labels[made->row])
+        snprintf(about, sizeof about, " (%s%s)", posed->labels[made->row], parameters);
+    return subject_fail(run->tested, "%s of row %" PRId64 "%s: %s", wrong->name, made->place, about,
                         run->tested->record.errors.reason);
 }
 
@@ -165,16 +172,21 @@ static bool call(trial *run, arena layout, const variant *way, bool as_graph) {
     subject *tested = run->tested;
     const problem *posed = run->posed;
     tks_exec exec = way->exec;
+    packed *held = &run->held[way->own_device ? way - tested->variants : 0];
+    if (!packed_prepare(held, tested, &exec, posed, &run->random)) return false;
     binding where = arena_binding(&layout, NULL);
+    packed_bind(held, &where);
     const tks_status sized =
         posed->operation->workspace(exec.device, posed, &where, &layout.workspace_bytes);
     arena_arrange(&layout);
     describe(tested, &layout, way, as_graph);
+    packed_describe(held, tested);
     if (!subject_accepts(tested, sized)) return false;
 
     subject_reserve(tested, layout.bytes);
     char *memory = tks_buffer_address(tested->memory);
     where = arena_binding(&layout, memory);
+    packed_bind(held, &where);
     exec.workspace = memory + layout.workspace;
     exec.workspace_bytes = layout.workspace_bytes;
     if (as_graph) return replay(run, &layout, &exec, &where);
@@ -217,14 +229,35 @@ static bool sweep_batch_sizes(trial *run) {
     return true;
 }
 
-/* The logits at each place in a vector, with the outputs now at the same place and now elsewhere.
- */
+static bool call_tokens(trial *run, int64_t tokens) {
+    return (tokens > 4 && !is_affordable(run, tokens, false)) ||
+           call_some_way(run, random_layout(run, tokens, false));
+}
+
+static bool sample_token_counts(trial *run) {
+    static const int64_t largest[] = {1, 4, 8, 16, 40};
+    for (int64_t i = 0, last = 0; i < COUNT_OF(largest); last = largest[i++])
+        if (!call_tokens(run, largest[i] - random_below(&run->random, largest[i] - last)))
+            return false;
+    return true;
+}
+
+static bool sweep_token_counts(trial *run) {
+    for (int64_t tokens = 1; tokens <= 17; tokens++)
+        if (!call_tokens(run, tokens)) return false;
+    return call_tokens(run, 32) && call_tokens(run, 33);
+}
+
+/* The first rows at each place in a vector, with the others now at that place and now elsewhere. */
 static bool sweep_alignments(trial *run) {
     const int64_t vector_bytes = run->posed->width < 1 << 16 ? 64 : 16;
-    for (int64_t skew = 0; skew < vector_bytes / (int64_t)tks_type_size(run->posed->type); skew++) {
+    const row_array *first = run->posed->arrays;
+    while (!first->is_strided) first++;
+    const int64_t places = vector_bytes / (int64_t)first->element_bytes;
+    for (int64_t skew = 0; skew < places; skew++) {
         arena alike = plain_layout(run, 1), apart = random_layout(run, 2, false);
         for (int i = 0; i < MAX_ARRAYS; i++) alike.places[i].skew = skew;
-        apart.places[LOGITS_ARRAY].skew = skew;
+        apart.places[first - run->posed->arrays].skew = skew;
         if (!call_some_way(run, alike) || !call_some_way(run, apart)) return false;
     }
     return true;
@@ -257,6 +290,10 @@ static bool run_style(trial *run, case_style style) {
         return sweep_batch_sizes(run);
     case STYLE_ALIGNMENTS:
         return sweep_alignments(run);
+    case STYLE_TOKENS:
+        return sample_token_counts(run);
+    case STYLE_TOKEN_COUNTS:
+        return sweep_token_counts(run);
     case STYLE_KINDS:
         for (int64_t row = 0; row < run->posed->distinct; row++) {
             arena alone = random_layout(run, 1, false);
@@ -279,6 +316,7 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
         run.max_bytes *= is_cpu || quick ? 16 : can_run_in_place(posed) ? 96 : 24;
         run.max_logits *= 16;
     }
+    if (style == STYLE_TOKENS && !is_cpu) run.max_bytes *= 8;
     if (quick) {
         run.max_bytes /= 2;
         const bool is_reference = strcmp(tested->on.info.name, "cpu:reference") == 0;
@@ -288,5 +326,6 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
     run.seen = ledger_create(posed);
     const bool passed = run_style(&run, style);
     ledger_destroy(&run.seen);
+    for (int i = 0; i < MAX_VARIANTS; i++) packed_destroy(&run.held[i]);
     return passed;
 }

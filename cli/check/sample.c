@@ -18,19 +18,20 @@ static void plan_sample(plan *cases) {
     plan_vocabulary_ladder(cases, 5);
     for (int i = 0; i < COUNT_OF(ks); i++)
         for (int j = 0; j < COUNT_OF(vocabs); j++)
-            plan_add(cases,
-                     (planned_case){STYLE_SAMPLE, plan_type(i + j), vocabs[j], ks[i], j == i % 5});
+            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + j), vocabs[j], ks[i],
+                                           .is_quick = j == i % 5});
     for (int i = 0; i < 100; i++)
-        plan_add(cases,
-                 (planned_case){STYLE_SAMPLE, plan_type(i / 4), vocabs[1 + i % 4], 0, i < 12});
+        plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i / 4), vocabs[1 + i % 4], 0,
+                                       .is_quick = i < 12});
     plan_styles(cases, shapes, COUNT_OF(shapes));
     for (int i = 0; i < 12; i++)
         plan_add(cases, (planned_case){STYLE_BATCHES, plan_type(i), vocabs[i % 2],
-                                       i % 3 ? 0 : ks[2 * i + 2], false});
+                                       i % 3 ? 0 : ks[2 * i + 2], .is_quick = false});
     for (int i = 0; i < 6; i++)
-        plan_add(cases, (planned_case){STYLE_CHAIN, plan_type(i), vocabs[i], 0, i % 4 == 0});
-    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_BF16, 151936, 0, false});
-    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_F32, TKS_MAX_VOCAB, 0, false});
+        plan_add(cases,
+                 (planned_case){STYLE_CHAIN, plan_type(i), vocabs[i], 0, .is_quick = i % 4 == 0});
+    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_BF16, 151936, 0, .is_quick = false});
+    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_F32, TKS_MAX_VOCAB, 0, .is_quick = false});
 }
 
 static row_array number(const char *name) { return (row_array){name, sizeof(float), .length = 1}; }

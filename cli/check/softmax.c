@@ -15,8 +15,8 @@ static void plan_widths(plan *cases) {
         for (int turn = 0; turn < turns; turn++) {
             const bool is_quick = rungs[i].is_quick && width <= (1 << 21) + 1 &&
                                   turn < (width < (1 << 18) ? TYPES : 1);
-            plan_add(cases,
-                     (planned_case){STYLE_SAMPLE, plan_type(i + i / 6 + turn), width, 0, is_quick});
+            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + i / 6 + turn), width, 0,
+                                           .is_quick = is_quick});
         }
     }
 }
@@ -31,10 +31,10 @@ static void plan_softmax(plan *cases) {
             const bool is_costly = style == STYLE_BATCHES || widths[i].size >= 1 << 18;
             for (int turn = 0; turn < (is_costly ? 1 : TYPES); turn++)
                 plan_add(cases, (planned_case){style, plan_type(i + turn + style), widths[i].size,
-                                               0, widths[i].is_quick && turn == 0});
+                                               0, .is_quick = widths[i].is_quick && turn == 0});
         }
-    plan_add(cases, (planned_case){STYLE_CHAIN, TKS_F32, (1 << 19) + 8, 0, true});
-    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_F32, 1 << 26, 0, false});
+    plan_add(cases, (planned_case){STYLE_CHAIN, TKS_F32, (1 << 19) + 8, 0, .is_quick = true});
+    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_F32, 1 << 26, 0, .is_quick = false});
 }
 
 static void declare(problem *posed) {
@@ -43,7 +43,7 @@ static void declare(problem *posed) {
     arrays[SOFTMAX_LENGTHS] = (row_array){"lengths", sizeof(int32_t), 1, .is_integer = true};
     arrays[SOFTMAX_OUTPUT] =
         (row_array){"output",          tks_type_size(posed->type), posed->width,
-                    .is_output = true, .is_strided = true,         .may_replace_logits = true};
+                    .is_output = true, .is_strided = true,         .may_be_in_place = true};
 }
 
 static void vary(problem *posed, case_style style, random_state *random) {

@@ -22,7 +22,8 @@ static void plan_vocabularies(plan *cases, random_state *random) {
         for (int pair = 0; pair < pairs; pair++) {
             const int64_t k = some_k(pair + pair / 3 + i / 3, random);
             const bool is_quick = rungs[i].is_quick && pair < (vocab < (1 << 18) ? 3 : 1);
-            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + pair), vocab, k, is_quick});
+            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + pair), vocab, k,
+                                           .is_quick = is_quick});
         }
     }
 }
@@ -35,7 +36,8 @@ static void plan_ks(plan *cases) {
         const int64_t vocabs[] = {k, k + 1, 2 * k + 3, 9 * k + 5, 32000, 50257, 151936};
         for (int j = 0; j < COUNT_OF(vocabs); j++) {
             const bool is_quick = rungs[i].is_quick && j % 2 == i % 2;
-            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + j), vocabs[j], k, is_quick});
+            plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + j), vocabs[j], k,
+                                           .is_quick = is_quick});
         }
     }
 }

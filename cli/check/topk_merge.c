@@ -23,10 +23,11 @@ static void plan_merge(plan *cases) {
         const int64_t k = rungs[i].size, vocabs[] = {k, 3 * k + 1, 20 * k + 1000, 50257};
         for (int j = 0; j < COUNT_OF(vocabs); j++)
             plan_add(cases, (planned_case){STYLE_SAMPLE, plan_type(i + j), vocabs[j], k,
-                                           rungs[i].is_quick && j % 2 == i % 2});
+                                           .is_quick = rungs[i].is_quick && j % 2 == i % 2});
     }
     plan_styles(cases, shapes, COUNT_OF(shapes));
-    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_BF16, TKS_MAX_VOCAB, TKS_TOPK_MAX_K, false});
+    plan_add(cases, (planned_case){STYLE_ONE_ROW, TKS_BF16, TKS_MAX_VOCAB, TKS_TOPK_MAX_K,
+                                   .is_quick = false});
 }
 
 static void declare(problem *posed) {

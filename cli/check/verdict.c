@@ -10,12 +10,16 @@
 enum { CHUNK = 1024 };
 
 const budget budgets[MEASURES] = {
-    [MEASURE_PROBABILITY] = {"probability", "probabilities, relative", F32_BUDGET},
-    [MEASURE_LOGARITHM] = {"logarithm", "logarithms, relative above 1", F32_BUDGET},
-    [MEASURE_SUM] = {"sum", "sums, relative", F32_BUDGET},
-    [MEASURE_ULP] = {"ulp", "16-bit outputs, in ULPs", 1},
-    [MEASURE_DRAW] = {"draw", "draws, in u", 1e-6},
-    [MEASURE_DIVERGENCE] = {"divergence", "KL, relative to 0.05 + KL", F32_BUDGET},
+    [MEASURE_PROBABILITY] = {"probability", "probabilities, relative", F32_BUDGET, 0},
+    [MEASURE_LOGARITHM] = {"logarithm", "logarithms, relative above 1", F32_BUDGET, 0},
+    [MEASURE_SUM] = {"sum", "sums, relative", F32_BUDGET, 0},
+    [MEASURE_ULP] = {"ulp", "16-bit outputs, in ULPs", 1, 0},
+    [MEASURE_DRAW] = {"draw", "draws, in u", 1e-6, 0},
+    [MEASURE_DIVERGENCE] = {"divergence", "KL, relative to 0.05 + KL", F32_BUDGET, 0},
+    [MEASURE_Q8_0_PATH] = {"q8_0_path", "Q8_0 path, of the norm", 2e-6, 0},
+    [MEASURE_MINIMUM] = {"minimum", "with a minimum and a mean", 1e-4, 0},
+    [MEASURE_FLOAT_PATH] = {"float_path", "float path, of the norm", 5e-4, 0},
+    [MEASURE_GAP] = {"gap", "gap between the paths", 0.01, 0.002},
 };
 
 bool verdict_reject(verdict *result, const char *format, ...) {
@@ -34,13 +38,14 @@ bool verdict_equal(verdict *result, int64_t got, int64_t expected) {
 static double larger(double a, double b) { return a > b ? a : b; }
 
 bool verdict_admits(verdict *result, measure quantity, double error) {
+    if (!result->measured[quantity] || error < result->least[quantity])
+        result->least[quantity] = error;
     result->measured[quantity] = true;
     result->worst[quantity] = larger(result->worst[quantity], error);
-    return error <= budgets[quantity].limit;
+    return error >= budgets[quantity].minimum && error <= budgets[quantity].limit;
 }
 
-/* The spacing of a 16-bit type's values around `value`. */
-static double unit_in_last_place(tks_type type, float value) {
+double unit_in_last_place(tks_type type, float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     bits &= 0x7f800000;
@@ -94,6 +99,29 @@ bool verdict_close(verdict *result, measure quantity, tks_type type, const void 
                           " of %" PRId64 " are over)",
                           worst_at, values[0], expected[worst_at], worst, budgets[unit].limit,
                           wrong, count);
+}
+
+static uint32_t bits_at(const void *array, size_t size, int64_t index) {
+    return size == 2 ? ((const uint16_t *)array)[index] : ((const uint32_t *)array)[index];
+}
+
+bool verdict_same(verdict *result, tks_type type, const void *got, const void *expected,
+                  int64_t count, zeros_rule zeros) {
+    const size_t size = tks_type_size(type);
+    if (memcmp(got, expected, (size_t)count * size) == 0) return true;
+    const uint32_t magnitude = size == 2 ? 0x7fff : 0x7fffffff;
+    for (int64_t i = 0; i < count; i++) {
+        const uint32_t one = bits_at(got, size, i), other = bits_at(expected, size, i);
+        const uint32_t matters = zeros == ZEROS_ALIKE && !(other & magnitude) ? magnitude : ~0U;
+        if (!((one ^ other) & matters)) continue;
+        float values[2];
+        widen(&values[0], type, got, i, 1);
+        widen(&values[1], type, expected, i, 1);
+        if (!isnan(values[0]) || !isnan(values[1]))
+            return verdict_reject(result, "element %" PRId64 " is %.9g, not %.9g", i, values[0],
+                                  values[1]);
+    }
+    return true;
 }
 
 bool verdict_masks(verdict *result, tks_type type, const void *got, const float *expected,

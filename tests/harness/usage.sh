@@ -25,7 +25,7 @@ lists "sample/2x9/p0.5-m1e-05-mask-history7/f16" sample/2x9/history7-mask-m1e-5-
 lists "compare/2x9/f16-f32 compare/2x9/f16 sample/2x9/f32" compare/2x9/f16-f32 compare/2x9/f16-f16 \
     sample/2x9
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
-[ "$("$tokstep" bench --list | wc -l)" -eq 36 ] || fail "bench does not list its 36 cases"
+[ "$("$tokstep" bench --list | wc -l)" -eq 84 ] || fail "bench does not list its 84 cases"
 
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \

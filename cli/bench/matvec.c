@@ -1,0 +1,70 @@
+/* The matrix-vector product for `bench`, beside a read of the weights as GGUF holds them. */
+#include "check/matvec.h"
+#include "bench/data.h"
+
+static const char *const names[] = {
+    "matvec/14336x4096/m1/q2_0",
+    "matvec/14336x4096/m8/q2_0",
+    "matvec/14336x4096/m1/tq2_0",
+    "matvec/14336x4096/m1/iq1_s",
+    "matvec/14336x4096/m1/q3_k",
+    "matvec/14336x4096/m1/q4_0",
+    "matvec/14336x4096/m1/q4_k",
+    "matvec/14336x4096/m8/q4_k",
+    "matvec/14336x4096/m1/q6_k",
+    "matvec/14336x4096/m1/q8_0",
+    "matvec/14336x4096/m8/q8_0",
+    "matvec/14336x4096/m1/f16",
+    "matvec/4096x4096/m1/q2_0",
+    "matvec/4096x4096/m1/q4_k",
+    "matvec/151936x2048/m1/q2_0",
+    "matvec/151936x2048/m1/q6_k",
+    "matvec/64x2560/m1/q2_0",
+    "matvec/14336x4096/m1/tq1_0",
+    "matvec/14336x4096/m1/iq2_xxs",
+    "matvec/14336x4096/m1/q2_k",
+    "matvec/14336x4096/m1/iq3_xxs",
+    "matvec/14336x4096/m1/iq4_xs",
+    "matvec/14336x4096/m1/mxfp4",
+    "matvec/14336x4096/m1/iq4_nl",
+    "matvec/14336x4096/m1/q4_1",
+    "matvec/14336x4096/m1/q5_0",
+    "matvec/14336x4096/m1/q5_k",
+    "matvec/14336x4096/m1/bf16",
+    "matvec/14336x4096/m1/f32",
+    "matvec/14336x4096/m16/q4_k",
+    "matvec/14336x4096/m1/q2_0/float",
+    "matvec/14336x4096/m1/q4_k/float",
+    "matvec/14336x4096/m8/q4_k/float",
+    "matvec/14336x4096/m1/q8_0/float",
+    "matvec/14336x4096/m1/q4_k/ahead",
+    "matvec/14336x4096/m1/q4_k/gate",
+    NULL,
+};
+
+static problem pose(const bench_case *timed, random_state *random) {
+    const matvec_options options = {
+        case_matrix(timed),
+        .x_type = timed->second_type,
+        .y_type = timed->second_type,
+        .activation = timed->terms[TERM_FLOAT] > 0 ? TKS_ACTIVATION_FLOAT : TKS_ACTIVATION_Q8_0,
+        .has_gate = timed->terms[TERM_GATE] > 0,
+        .is_quantized_ahead = timed->terms[TERM_AHEAD] > 0};
+    problem posed = matvec_pose(options, timed->batch < 17 ? timed->batch + 1 : 17, 1, random);
+    data_fill_normal(posed.logits, posed.distinct * posed.width, 1, random);
+    posed.follows_place = true; /* each call has another matrix */
+    return posed;
+}
+
+const benchmark matvec_benchmark = {
+    .operation = &matvec_operation,
+    .names = names,
+    .max_width = MAX_WEIGHTS_WIDTH,
+    .terms = 1U << TERM_TOKENS | 1U << TERM_FLOAT | 1U << TERM_AHEAD | 1U << TERM_GATE |
+             1U << TERM_PLANES,
+    .required_terms = 1U << TERM_TOKENS,
+    .has_second_type = true,
+    .pose = pose,
+    .outputs = 1U << MATVEC_Y,
+    .floor = FLOOR_READS_WEIGHTS,
+};

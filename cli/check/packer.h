@@ -1,0 +1,23 @@
+/* Packs a problem's matrices for a subject, each time in another of the ways that a caller can, and
+ * checks what packing itself promises: the size, the description, and no write out of bounds. */
+#ifndef TKS_CLI_CHECK_PACKER_H
+#define TKS_CLI_CHECK_PACKER_H
+
+#include "check/problem.h"
+#include "check/subject.h"
+
+/* A problem's matrices on one device. */
+typedef struct packed {
+    tks_weights *weights[MAX_MATRICES];
+    tks_buffer *memory[MAX_MATRICES]; /* null where the library allocated */
+    char how[MAX_MATRICES][64];
+} packed;
+
+/* Packs what is not packed yet. It uses the subject's memory, whose contents are lost. */
+bool packed_prepare(packed *held, subject *tested, const tks_exec *exec, const problem *posed,
+                    random_state *random);
+void packed_bind(const packed *held, binding *where);
+void packed_describe(const packed *held, subject *tested);
+void packed_destroy(packed *held);
+
+#endif
