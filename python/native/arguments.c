@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool refuse_type(const char *name, const char *wanted, PyObject *value) {
+bool refuse_type(const char *name, const char *wanted, PyObject *value) {
     PyObject *type = PyObject_GetAttrString((PyObject *)Py_TYPE(value), "__name__");
     if (type) PyErr_Format(PyExc_TypeError, "%s must be %s, not %S", name, wanted, type);
     Py_XDECREF(type);
@@ -34,6 +34,7 @@ static bool take_integer(call_state *call, const parameter *spec, PyObject *inte
 
 static bool take_scalar(call_state *call, const parameter *spec, PyObject *value) {
     const char *wanted = "an integer";
+    if (spec->scalar_type > AS_FLAG) return take_option(call, spec, value);
     if (spec->scalar_type == AS_FLAG) {
         const int truth = PyBool_Check(value)      ? value == Py_True
                           : PyUnicode_Check(value) ? -1
@@ -64,7 +65,7 @@ static bool take_scalar(call_state *call, const parameter *spec, PyObject *value
 }
 
 static unsigned accepted_elements(const call_state *call, const parameter *spec) {
-    return spec->elements ? spec->elements : 1U << call->operands[0].view.type;
+    return spec->elements ? spec->elements : call->shared_elements;
 }
 
 static bool refuse_elements(const operand *one, unsigned accepted) {
@@ -88,13 +89,18 @@ static const char *place_name(int gpu, char buffer[static TKS_DEVICE_NAME_BYTES]
     return buffer;
 }
 
+bool check_same_place(const char *name, int gpu, const char *other_name, int other_gpu) {
+    char here[TKS_DEVICE_NAME_BYTES], there[TKS_DEVICE_NAME_BYTES];
+    return gpu == other_gpu ||
+           RAISE(ValueError, "%s is on %s, but %s is on %s", name, place_name(gpu, here),
+                 other_name, place_name(other_gpu, there));
+}
+
 static bool check_place(const call_state *call, const operand *one) {
     const operand *first = call->operands;
-    char here[TKS_DEVICE_NAME_BYTES], there[TKS_DEVICE_NAME_BYTES];
-    if (one->view.gpu != first->view.gpu)
-        return RAISE(ValueError, "%s is on %s, but %s is on %s", one->parameter->name,
-                     place_name(one->view.gpu, here), first->parameter->name,
-                     place_name(first->view.gpu, there));
+    if (!check_same_place(one->parameter->name, one->view.gpu, first->parameter->name,
+                          first->view.gpu))
+        return false;
     /* Each library has a current stream of its own. */
     if (one->view.gpu != HOST && one->view.library->object != first->view.library->object)
         return RAISE(TypeError, "%s is on a GPU, so it must be from the same library as %s",
@@ -109,6 +115,8 @@ static bool check_array(call_state *call, operand *one) {
     if (!check_place(call, one)) return false;
     const unsigned accepted = accepted_elements(call, one->parameter);
     if (!(accepted >> one->view.type & 1)) return refuse_elements(one, accepted);
+    if (one == call->operands || !one->parameter->elements)
+        call->shared_elements = BIT(one->view.type);
     if (!fit_shape(call, one)) return false;
     measure_extent(one);
     if (!one->view.data && one->low != one->high)
@@ -139,6 +147,23 @@ static bool make_dense(call_state *call, operand *one) {
                call, one,
                PyObject_CallMethod(one->view.library->object, "dense", "ON", one->object, sizes)) &&
            check_layout(call, one);
+}
+
+static bool is_aligned_to(const array *view, int64_t bytes) {
+    for (int i = 0; i < view->axes - 1; i++)
+        if (view->shape[i] > 1 && view->strides[i] % bytes) return false;
+    return (uintptr_t)view->data % bytes == 0;
+}
+
+bool view_as_floats(call_state *call, operand *one, element type) {
+    const int64_t bytes = element_bytes(type);
+    const unsigned shared = call->shared_elements;
+    array *view = &one->view;
+    if (!is_aligned_to(view, bytes) && !make_dense(call, one)) return false;
+    call->shared_elements = shared;
+    view->type = type, view->shape[view->axes - 1] = one->width /= bytes;
+    for (int i = 0; i < call->axes; i++) view->strides[i] /= bytes, one->strides[i] /= bytes;
+    return true;
 }
 
 static bool have_same_strides(const call_state *call, const operand *a, const operand *b) {
@@ -211,13 +236,22 @@ static bool take_array(call_state *call, const parameter *spec, PyObject *value)
             RAISE(ValueError, "%s must have the strides of %s", spec->name, spec[-1].name));
 }
 
+/* None of its elements is touched, so the call has no batch. */
+static bool take_example(call_state *call, const parameter *spec, PyObject *value) {
+    operand *one = add_operand(call, spec, value);
+    if (!array_read(value, spec->name, &one->view)) return false;
+    call->axes = 0, call->rows = 1;
+    one->width = 0, one->low = one->high = 0;
+    return one->view.library || refuse_type(spec->name, "an array", value);
+}
+
 bool take_argument(call_state *call, const parameter *spec, PyObject *value) {
     if (is_updated(call, spec)) return take_array(call, spec, value);
     if (value == Py_None && spec->is_optional) return true;
     if (spec->scalar.offset &&
         (!spec->shape || PyFloat_CheckExact(value) || PyLong_CheckExact(value)))
         return take_scalar(call, spec, value);
-    return take_array(call, spec, value);
+    return *spec->shape ? take_array(call, spec, value) : take_example(call, spec, value);
 }
 
 static bool prepare_allocation(call_state *call, const parameter *spec) {
@@ -244,8 +278,8 @@ static bool prepare_allocation(call_state *call, const parameter *spec) {
 bool make_result(call_state *call, const parameter *spec) {
     const operand *first = call->operands;
     if (!prepare_allocation(call, spec)) return false;
-    PyObject *dtype = library_dtype(first->view.library,
-                                    __builtin_ctz(accepted_elements(call, spec)), first->object);
+    PyObject *dtype =
+        library_dtype(first->view.library, __builtin_ctz(accepted_elements(call, spec)));
     if (!dtype) return false;
     PyObject *made =
         PyObject_CallFunctionObjArgs(call->allocate, call->shape, call->strides, dtype, NULL);

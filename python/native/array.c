@@ -4,8 +4,8 @@
 
 #include <dlpack/dlpack.h>
 
-const char *const element_names[OTHER_ELEMENT] = {"float32", "float16", "bfloat16", "int32",
-                                                  "uint32",  "int64",   "uint64",   "bool"};
+const char *const element_names[OTHER_ELEMENT] = {
+    "float32", "float16", "bfloat16", "int32", "uint32", "int64", "uint64", "bool", "uint8"};
 
 /* The layout and flags that NumPy's array interface protocol specifies for __array_struct__. */
 typedef struct array_interface {
@@ -91,9 +91,10 @@ bool library_stream(const library *owner, int gpu, void **stream) {
     return !PyErr_Occurred();
 }
 
-PyObject *library_dtype(const library *owner, element type, PyObject *like) {
+PyObject *library_dtype(const library *owner, element type) {
     PyObject *dtype = PyTuple_GetItem(owner->dtypes, type);
-    return dtype == Py_None ? PyObject_GetAttr(like, dtype_name) : Py_XNewRef(dtype);
+    if (dtype != Py_None) return Py_XNewRef(dtype);
+    return PyObject_CallMethod(owner->object, "borrowed_dtype", "s", element_names[type]);
 }
 
 static element element_of(int code, int bits) {
@@ -105,7 +106,7 @@ static element element_of(int code, int bits) {
     case kDLInt:
         return bits == 32 ? INT32 : bits == 64 ? INT64 : OTHER_ELEMENT;
     case kDLUInt:
-        return bits == 32 ? UINT32 : bits == 64 ? UINT64 : OTHER_ELEMENT;
+        return bits == 32 ? UINT32 : bits == 64 ? UINT64 : bits == 8 ? UINT8 : OTHER_ELEMENT;
     case kDLBool:
         return bits == 8 ? BOOL : OTHER_ELEMENT;
     default:
@@ -262,6 +263,15 @@ bool array_read(PyObject *object, const char *name, array *view) {
     }
     if ((uintptr_t)view->data & (element_bytes(view->type) - 1)) view->is_aligned = false;
     return true;
+}
+
+bool array_is_dense(const array *view, int64_t *bytes) {
+    bool is_dense = view->is_aligned;
+    int64_t count = 1;
+    for (int i = view->axes - 1; i >= 0; count *= view->shape[i--])
+        if (view->shape[i] > 1 && view->strides[i] != count) is_dense = false;
+    *bytes = count * element_bytes(view->type);
+    return is_dense;
 }
 
 PyObject *tuple_of(const int64_t *numbers, int count) {

@@ -17,13 +17,17 @@ typedef enum element {
     INT64,
     UINT64,
     BOOL,
+    UINT8,
     OTHER_ELEMENT
 } element;
+
+#define BIT(element) (1U << (element))
+#define ANY_FLOAT (BIT(FLOAT32) | BIT(FLOAT16) | BIT(BFLOAT16))
 
 extern const char *const element_names[OTHER_ELEMENT];
 
 static inline int64_t element_bytes(element type) {
-    static const int8_t bytes[] = {4, 2, 2, 4, 4, 8, 8, 1, 1};
+    static const int8_t bytes[] = {4, 2, 2, 4, 4, 8, 8, 1, 1, 1};
     return bytes[type];
 }
 
@@ -56,8 +60,10 @@ bool library_stream(const library *owner, int gpu, void **stream);
 /* The result is valid while `object` lives. `name` is for messages. */
 bool array_read(PyObject *object, const char *name, array *view);
 
-/* The dtype of an element, in the library of `like`. */
-PyObject *library_dtype(const library *owner, element type, PyObject *like);
+/* Whether the array is aligned and row-major, with no gaps. Gives its bytes in any case. */
+bool array_is_dense(const array *view, int64_t *bytes);
+
+PyObject *library_dtype(const library *owner, element type);
 
 PyObject *tuple_of(const int64_t *numbers, int count);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "devices.h"
+#include "weights.h"
 #include "workspace.h"
 
 static bool begins_with_field(const char *message, field member) {
@@ -30,21 +31,21 @@ static bool succeeded(const call_state *call, tks_status status) {
     return status == TKS_OK || raise_status(status, culprit(call->operation, tks_last_error()));
 }
 
+static void set_type(call_state *call, const operand *one) {
+    if (one->parameter->type.offset)
+        FIELD_OF(call, tks_type, one->parameter->type) = type_of_element(one->view.type);
+}
+
 static void set_sizes_and_types(call_state *call) {
-    static const tks_type types[OTHER_ELEMENT] = {[FLOAT32] = TKS_F32,
-                                                  [FLOAT16] = TKS_F16,
-                                                  [BFLOAT16] = TKS_BF16,
-                                                  [INT32] = TKS_I32,
-                                                  [INT64] = TKS_I64};
     const operation *op = call->operation;
-    FIELD_OF(call, int64_t, op->rows) = call->rows;
+    if (op->rows.offset) FIELD_OF(call, int64_t, op->rows) = call->rows;
     for (const named_size *size = op->sizes; size < op->sizes + MAX_SIZES && size->letter; size++)
         if (SIZE_OF(call, size->letter) >= 0)
             FIELD_OF(call, int64_t, size->field) = SIZE_OF(call, size->letter);
     for (const operand *one = call->operands; one < call->operands + call->count; one++) {
-        if (one->parameter->type.offset)
-            FIELD_OF(call, tks_type, one->parameter->type) = types[one->view.type];
-        FIELD_OF(call, void *, one->parameter->pointer) = one->view.data;
+        set_type(call, one);
+        if (one->parameter->pointer.offset)
+            FIELD_OF(call, void *, one->parameter->pointer) = one->view.data;
     }
 }
 
@@ -63,6 +64,7 @@ static bool take_results(call_state *call, const parameter *spec, PyObject *out)
         if (!given) return false;
         if (given == Py_None ? !make_result(call, spec + i) : !take_argument(call, spec + i, given))
             return false;
+        set_type(call, &call->operands[call->count - 1]);
     }
     return true;
 }
@@ -75,7 +77,7 @@ static int64_t set_strides(call_state *call, int joined) {
         rows *= call->batch[axis];
         if (call->batch[axis] > 1) last = axis;
     }
-    FIELD_OF(call, int64_t, call->operation->rows) = rows;
+    if (call->operation->rows.offset) FIELD_OF(call, int64_t, call->operation->rows) = rows;
     for (const operand *one = call->operands; one < call->operands + call->count; one++) {
         const parameter *spec = one->parameter;
         if (spec->stride.offset && last >= 0 && one->width > 0)
@@ -95,6 +97,7 @@ static tks_status run_parts(call_state *call, const tks_exec *exec) {
     memset(index, 0, joined * sizeof *index);
     for (int64_t row = 0; row < call->rows; row += rows) {
         for (const operand *one = call->operands; one < call->operands + call->count; one++) {
+            if (!one->parameter->pointer.offset) continue;
             int64_t offset = 0;
             for (int axis = 0; axis < joined; axis++) offset += index[axis] * one->strides[axis];
             FIELD_OF(call, char *, one->parameter->pointer) =
@@ -114,6 +117,7 @@ static bool launch(call_state *call, const tks_device *device, size_t workspace_
     tks_exec exec = {.size = sizeof exec, .device = device};
     if (first->gpu != HOST && !library_stream(first->library, first->gpu, &exec.stream))
         return false;
+    if (exec.stream && !weights_hold(call->weights, call->weights_count, exec.stream)) return false;
     workspace *scratch =
         workspace_bytes ? workspace_take(&exec, first->gpu, workspace_bytes) : NULL;
     if (workspace_bytes && !scratch) return false;
@@ -130,15 +134,19 @@ static bool launch(call_state *call, const tks_device *device, size_t workspace_
 static bool run(call_state *call, PyObject *const *values, PyObject *out) {
     const operation *op = call->operation;
     const parameter *spec = op->parameters;
-    for (; spec->role != RESULT; spec++) {
-        if (!take_argument(call, spec, *values++)) return false;
-        if (spec == op->parameters && op->derive) op->derive(call);
-    }
+    do {
+        if (!take_argument(call, spec++, *values++)) return false;
+    } while (!spec->shape);
+    if (op->derive && !op->derive(call)) return false;
+    while (spec->role != RESULT)
+        if (!take_argument(call, spec++, *values++)) return false;
     set_sizes_and_types(call);
     if (op->check && !op->check(call)) return false;
 
     const tks_device *device = NULL;
-    PyObject *owner = device_take(call->operands->view.gpu, op->parameters->name, &device);
+    PyObject *owner = call->weights_count
+                          ? weights_take_device(call->weights[0], &device)
+                          : device_take(call->operands->view.gpu, op->parameters->name, &device);
     if (!owner) return false;
     /* The query checks every size and scalar, so nothing is allocated for a bad call. */
     size_t bytes = 0;
@@ -174,12 +182,13 @@ static PyObject *pack_results(const call_state *call, PyObject *type, PyObject *
 PyObject *call_operation(const operation *op, PyObject *result_type, PyObject *const *values,
                          PyObject *out) {
     call_state call; /* tens of kB, of which a call touches little, so it is not cleared */
-    call.operation = op, call.count = 0;
+    call.operation = op, call.count = call.weights_count = 0;
     call.allocate = call.shape = call.strides = NULL;
     op->init(call.args, op->args_bytes);
     memset(call.sizes, -1, sizeof call.sizes);
     PyObject *result = run(&call, values, out) ? pack_results(&call, result_type, out) : NULL;
     for (int i = 0; i < call.count; i++) Py_XDECREF(call.operands[i].object);
+    for (int i = 0; i < call.weights_count; i++) Py_DECREF(call.weights[i]);
     Py_XDECREF(call.allocate);
     Py_XDECREF(call.shape);
     Py_XDECREF(call.strides);

@@ -26,6 +26,9 @@ typedef struct call_state {
     PyObject *allocate;           /* owned; null until a result is made */
     PyObject *shape, *strides;    /* owned; those of the last result made */
     const char *letters;          /* and its entry in the table */
+    unsigned shared_elements;     /* those still open to the parameters that list none */
+    int weights_count;
+    PyObject *weights[MAX_WEIGHTS]; /* owned: capsules of weights.h */
     int count;
     operand operands[MAX_PARAMETERS];
 } call_state;
@@ -45,6 +48,19 @@ PyObject *call_floor(PyObject *module, PyObject *arguments);
 /* arguments.c: checks a value, converts it if need be, and enters it in the call. */
 bool take_argument(call_state *call, const parameter *spec, PyObject *value);
 bool make_result(call_state *call, const parameter *spec);
+/* Makes an input of bytes one of the floats that they hold, in whole rows. */
+bool view_as_floats(call_state *call, operand *one, element type);
+bool refuse_type(const char *name, const char *wanted, PyObject *value);
+bool check_same_place(const char *name, int gpu, const char *other_name, int other_gpu);
+
+/* options.c: the plain values that are not numbers. */
+bool take_option(call_state *call, const parameter *spec, PyObject *value);
+bool type_from_name(PyObject *name, tks_type *type);
+tks_type type_of_element(element type);
+/* Refuses a row that is no whole number of blocks. */
+bool width_of_blocks(int64_t bytes, tks_type type, int64_t block_bytes, int64_t *width);
+/* Blocks are bytes. */
+element element_of_type(tks_type type);
 
 /* shapes.c */
 bool fit_shape(call_state *call, operand *one);

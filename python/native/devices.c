@@ -2,10 +2,11 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "capture.h"
 
-enum { MAX_GPUS = 256 };
+enum { MAX_GPUS = 256, MAX_TIERS = 8 };
 
 typedef struct open_device {
     PyObject *owner; /* a capsule that closes the device */
@@ -14,6 +15,13 @@ typedef struct open_device {
 
 static open_device cpu, gpus[MAX_GPUS];
 static char cpu_name[TKS_DEVICE_NAME_BYTES] = "cpu";
+static int64_t cpu_threads = TKS_ALL_THREADS;
+
+/* Weights keep the instruction set that they were packed for, whatever is chosen later. */
+static struct {
+    char name[TKS_DEVICE_NAME_BYTES];
+    open_device slot;
+} tiers[MAX_TIERS];
 
 /* OpenMP's threads do not survive a fork, and GNU's runtime would wait for them forever. */
 static bool is_forked, cpu_predates_fork;
@@ -27,7 +35,8 @@ bool devices_start(void) {
 }
 
 bool raise_status(tks_status status, const char *name) {
-    const bool is_callers = status == TKS_INVALID_ARGUMENT || status == TKS_UNSUPPORTED;
+    const bool is_callers =
+        status == TKS_INVALID_ARGUMENT || status == TKS_UNSUPPORTED || status == TKS_BAD_FILE;
     PyErr_Format(is_callers ? PyExc_ValueError : PyExc_RuntimeError, "%s%s%s", name ? name : "",
                  name ? ": " : "", tks_last_error());
     return false;
@@ -58,7 +67,8 @@ bool choose_cpu(const char *name, int64_t threads) {
     tks_device *device = NULL;
     if (!open_cpu(name, threads, &device)) return false;
     if (name != cpu_name) snprintf(cpu_name, sizeof cpu_name, "%s", name);
-    cpu_predates_fork = false;
+    cpu_threads = threads, cpu_predates_fork = false;
+    for (int i = 0; i < MAX_TIERS; i++) Py_CLEAR(tiers[i].slot.owner);
     return install(&cpu, device);
 }
 
@@ -95,4 +105,17 @@ PyObject *device_take(int gpu, const char *name, const tks_device **device) {
     if (!slot->owner && !open_gpu(gpu, name)) return NULL;
     *device = slot->device;
     return Py_NewRef(slot->owner);
+}
+
+PyObject *tier_take(const char *name, const tks_device **device) {
+    if (cpu_predates_fork && !choose_cpu(cpu_name, TKS_ALL_THREADS)) return NULL;
+    int i = 0;
+    while (i < MAX_TIERS - 1 && tiers[i].slot.owner && strcmp(tiers[i].name, name) != 0) i++;
+    if (!tiers[i].slot.owner || strcmp(tiers[i].name, name) != 0) {
+        tks_device *opened = NULL;
+        if (!open_cpu(name, cpu_threads, &opened) || !install(&tiers[i].slot, opened)) return NULL;
+        snprintf(tiers[i].name, sizeof tiers[i].name, "%s", name);
+    }
+    *device = tiers[i].slot.device;
+    return Py_NewRef(tiers[i].slot.owner);
 }

@@ -12,6 +12,9 @@ bool devices_start(void);
  * the argument that lives there. */
 PyObject *device_take(int gpu, const char *name, const tks_device **device);
 
+/* The same for a CPU device by the library's name, with the threads that calls now use. */
+PyObject *tier_take(const char *name, const tks_device **device);
+
 /* Later calls run on this CPU device. Calls in progress finish on the old one. */
 bool choose_cpu(const char *name, int64_t threads);
 

@@ -6,12 +6,7 @@ static bool read_dense(PyObject *object, const char *name, array *view, int64_t 
     if (!array_read(object, name, view)) return false;
     if (!view->library || view->type == OTHER_ELEMENT)
         return RAISE(TypeError, "%s must be an array of floats or integers", name);
-    int64_t count = 1;
-    for (int i = view->axes - 1; i >= 0; count *= view->shape[i--])
-        if (!view->is_aligned || (view->shape[i] > 1 && view->strides[i] != count))
-            return RAISE(ValueError, "%s must be contiguous", name);
-    *bytes = count * element_bytes(view->type);
-    return true;
+    return array_is_dense(view, bytes) || RAISE(ValueError, "%s must be contiguous", name);
 }
 
 PyObject *call_floor(PyObject *module, PyObject *arguments) {

@@ -1,6 +1,7 @@
 /* tokstep._native, on Python's stable ABI. _native.pyi documents its functions. */
 #include "call.h"
 #include "devices.h"
+#include "weights.h"
 
 #include <string.h>
 
@@ -51,11 +52,10 @@ static PyObject *bind(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *describe_parameter(const operation *op, const parameter *spec) {
-    static const char *const scalars[] = {[AS_FLOAT] = "float",
-                                          [AS_INTEGER] = "integer",
-                                          [AS_COUNTER] = "integer",
-                                          [AS_SEED] = "seed",
-                                          [AS_FLAG] = "flag"};
+    static const char *const scalars[] = {
+        [AS_FLOAT] = "float", [AS_INTEGER] = "integer", [AS_COUNTER] = "integer",
+        [AS_SEED] = "seed",   [AS_FLAG] = "flag",       [AS_CHOICE] = "name",
+        [AS_TYPE] = "name",   [AS_DTYPE] = "dtype",     [AS_WEIGHTS] = "weights"};
     int flag = -1;
     for (int i = 0; spec->written_if.offset && i < op->count; i++)
         if (op->parameters[i].scalar.offset == spec->written_if.offset) flag = i;
@@ -129,16 +129,32 @@ static PyObject *set_cpu(PyObject *module, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *weight_types(void) {
+    enum { PAST_EVERY_TYPE = 256 };
+    PyObject *types = PyDict_New();
+    for (tks_type type = 0; types && type < PAST_EVERY_TYPE; type++) {
+        if (!tks_is_weight_type(type)) continue;
+        PyObject *block = Py_BuildValue("Ln", (long long)tks_block_width(type),
+                                        (Py_ssize_t)tks_block_bytes(type));
+        if (!block || PyDict_SetItemString(types, tks_type_name(type), block) < 0) Py_CLEAR(types);
+        Py_XDECREF(block);
+    }
+    return types;
+}
+
 static bool add_constants(PyObject *module) {
     PyObject *names = PyTuple_New(OTHER_ELEMENT);
     for (int i = 0; names && i < OTHER_ELEMENT; i++) {
         PyObject *name = PyUnicode_FromString(element_names[i]);
         if (!name || PyTuple_SetItem(names, i, name) < 0) Py_CLEAR(names);
     }
+    PyObject *types = names ? weight_types() : NULL;
     const bool ok = PyModule_AddObjectRef(module, "ELEMENTS", names) == 0 &&
+                    PyModule_AddObjectRef(module, "TYPES", types) == 0 &&
                     PyModule_AddIntConstant(module, "MAX_K", TKS_TOPK_MAX_K) == 0 &&
                     PyModule_AddStringConstant(module, "VERSION", tks_version()) == 0;
     Py_XDECREF(names);
+    Py_XDECREF(types);
     return ok;
 }
 
@@ -149,6 +165,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                                     {"device_info", device_info, METH_VARARGS, NULL},
                                     {"cpu_info", cpu_info, METH_VARARGS, NULL},
                                     {"floor", call_floor, METH_VARARGS, NULL},
+                                    {"pack", weights_pack, METH_VARARGS, NULL},
+                                    {"memory_needed", weights_memory_needed, METH_VARARGS, NULL},
                                     {"set_cpu", set_cpu, METH_VARARGS, NULL},
                                     {NULL, NULL, 0, NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tokstep._native",

@@ -6,7 +6,7 @@
 
 #include <tokstep/tokstep.h>
 
-enum { MAX_PARAMETERS = 24, MAX_SIZES = 4, MAX_ARGS_BYTES = 512 };
+enum { MAX_PARAMETERS = 24, MAX_SIZES = 4, MAX_WEIGHTS = 2, MAX_ARGS_BYTES = 512 };
 
 /* A member of the operation's struct. Offset 0 is the struct's size, so it stands for none. */
 typedef struct field {
@@ -25,29 +25,35 @@ typedef enum scalar_type {
     AS_INTEGER, /* int64_t */
     AS_COUNTER, /* uint64_t */
     AS_SEED,    /* uint64_t; a negative number wraps, as it does in an int64 array */
-    AS_FLAG     /* int32_t */
+    AS_FLAG,    /* int32_t */
+    AS_CHOICE,  /* int32_t: a string's place in `choices` */
+    AS_TYPE,    /* tks_type, by its name */
+    AS_DTYPE,   /* the float type of the arrays that list no elements; None lets them choose */
+    AS_WEIGHTS  /* const tks_weights *, from a tokstep.Weights */
 } scalar_type;
 
 typedef struct parameter {
     const char *name;
     role role;
     /* A letter for each axis, and * for the batch's: "*v". At most one letter stands on each side
-     * of the *. The first array with a letter sets its size. Null for a plain number. */
+     * of the *. The first array with a letter sets its size. Null for a plain value, and
+     * empty for an array that only tells the results' library and device. */
     const char *shape;
-    /* A bit for each element that C takes. Others are converted to the lowest. A result with none
-     * has the first input's. */
+    /* A bit for each element that C takes. Others are converted to the lowest. Arrays with none
+     * share one: the first input's, unless the operation has an AS_DTYPE parameter. */
     unsigned elements;
     field pointer, type;
     field stride;       /* between rows; without it they must be dense */
     field outer_stride; /* of the axis before the batch */
     field scalar;       /* takes a number in place of the array */
     scalar_type scalar_type;
-    field written_if;    /* a flag, earlier in the table, that makes C update this array */
-    bool is_optional;    /* None leaves the field's default */
-    bool is_exact;       /* a setting that is never broadcast */
-    bool is_verbatim;    /* its elements are bits, which no conversion would keep */
-    bool shares_strides; /* with the parameter before it */
-    bool may_be_input;   /* a result that may be the first input itself */
+    const char *const *choices; /* ends in null */
+    field written_if;           /* a flag, earlier in the table, that makes C update this array */
+    bool is_optional;           /* None leaves the field's default */
+    bool is_exact;              /* a setting that is never broadcast */
+    bool is_verbatim;           /* its elements are bits, which no conversion would keep */
+    bool shares_strides;        /* with the parameter before it */
+    bool may_be_result;         /* an input that may be the result itself */
 } parameter;
 
 typedef struct named_size {
@@ -70,7 +76,8 @@ typedef struct operation {
     field rows;
     field first_row;             /* is told where each part of a split batch begins */
     named_size sizes[MAX_SIZES]; /* a number given for one of these fields sets its letter too */
-    void (*derive)(struct call_state *call); /* sets letters that follow from the first input's */
+    /* Sets the letters that follow from the first input and the plain values right after it. */
+    bool (*derive)(struct call_state *call);
     bool (*check)(const struct call_state *call); /* rules that span several arguments */
 } operation;
 

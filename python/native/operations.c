@@ -1,65 +1,21 @@
-/* Every operation's table. docs/python.md tells how to add one. */
-#include "call.h"
+/* The tables of the operations on logits, and the list of all. */
+#include "tables.h"
 
-#include <stddef.h>
-
-#define BIT(element) (1U << (element))
-#define LOGITS (BIT(FLOAT32) | BIT(FLOAT16) | BIT(BFLOAT16))
-#define TOKENS (BIT(INT32) | BIT(INT64))
 #define WORDS (BIT(INT64) | BIT(UINT64))
-
-/* A member of ARGS, which each section defines. */
-#define AT(member)                                                                                 \
-    { offsetof(ARGS, member), #member }
-
-#define ARRAY(name_, role_, shape_, elements_, member)                                             \
-    .name = (name_), .role = (role_), .shape = (shape_), .elements = (elements_),                  \
-    .pointer = AT(member)
-#define NUMBER(name_, type_, member) .name = (name_), .scalar_type = (type_), .scalar = AT(member)
-#define PER_ROW(member, type_, elements_, array_member)                                            \
-    ARRAY(#member, SETTING, "*", elements_, array_member), .scalar_type = (type_),                 \
-                                                           .scalar = AT(member)
-#define FLOATS(member, array_member) PER_ROW(member, AS_FLOAT, BIT(FLOAT32), array_member)
-#define FLAG(member) NUMBER(#member, AS_FLAG, member)
-#define OUT(name_, shape_, element, member)                                                        \
-    ARRAY("out." name_, RESULT, shape_, BIT(element), member)
 #define LOGITS_INPUT                                                                               \
-    ARRAY("logits", INPUT, "*v", LOGITS, logits), .type = AT(type), .stride = AT(logits_stride)
-
-/* Calling the library's functions through pointers of another type would be undefined. */
-#define ADAPT(c_name)                                                                              \
-    _Static_assert(sizeof(ARGS) <= MAX_ARGS_BYTES, "raise MAX_ARGS_BYTES");                        \
-    static void c_name##_init(void *args, size_t size) { tks_##c_name##_init(args, size); }        \
-    static tks_status c_name##_workspace(const tks_device *on, const void *args, size_t *bytes) {  \
-        return tks_##c_name##_workspace(on, args, bytes);                                          \
-    }                                                                                              \
-    static tks_status c_name##_run(const tks_exec *exec, const void *args) {                       \
-        return tks_##c_name(exec, args);                                                           \
-    }
-
-#define OPERATION(name_, c_name, ...)                                                              \
-    _Static_assert(sizeof name_##_parameters <= MAX_PARAMETERS * sizeof(parameter),                \
-                   "raise MAX_PARAMETERS");                                                        \
-    static const operation name_ = {.name = #name_,                                                \
-                                    .args_bytes = sizeof(ARGS),                                    \
-                                    .init = c_name##_init,                                         \
-                                    .workspace = c_name##_workspace,                               \
-                                    .run = c_name##_run,                                           \
-                                    .parameters = name_##_parameters,                              \
-                                    .count = sizeof name_##_parameters / sizeof(parameter),        \
-                                    .rows = AT(rows),                                              \
-                                    __VA_ARGS__}
+    ARRAY("logits", INPUT, "*v", ANY_FLOAT, logits), .type = AT(type), .stride = AT(logits_stride)
 
 #define ARGS tks_softmax_args
 ADAPT(softmax)
 static const parameter softmax_parameters[] = {
-    {ARRAY("x", INPUT, "*v", LOGITS, input), .type = AT(type), .stride = AT(input_stride)},
+    {ARRAY("x", INPUT, "*v", ANY_FLOAT, input), .type = AT(type), .stride = AT(input_stride),
+     .may_be_result = true},
     {FLOATS(temperature, temperatures)},
     {FLAG(log)},
     {ARRAY("lengths", SETTING, "*", BIT(INT32), lengths), .is_optional = true},
-    {ARRAY("out", RESULT, "*v", 0, output), .stride = AT(output_stride), .may_be_input = true},
+    {ARRAY("out", RESULT, "*v", 0, output), .stride = AT(output_stride)},
 };
-OPERATION(softmax, softmax, .sizes = {{'v', AT(width)}});
+OPERATION(softmax, softmax, .rows = AT(rows), .sizes = {{'v', AT(width)}});
 #undef ARGS
 
 #define ARGS tks_topk_args
@@ -74,7 +30,7 @@ static const parameter topk_parameters[] = {
     {OUT("indices", "*k", INT32, indices)},
     {OUT("lse", "*", FLOAT32, lse)},
 };
-OPERATION(topk, topk, .sizes = {{'v', AT(vocab)}, {'k', AT(k)}});
+OPERATION(topk, topk, .rows = AT(rows), .sizes = {{'v', AT(vocab)}, {'k', AT(k)}});
 
 static const parameter topk_shard_parameters[] = {
     {LOGITS_INPUT},
@@ -85,7 +41,7 @@ static const parameter topk_shard_parameters[] = {
     {OUT("row_max", "*", FLOAT32, row_max)},
     {OUT("row_sum", "*", FLOAT32, row_sum)},
 };
-OPERATION(topk_shard, topk, .sizes = {{'v', AT(vocab)}, {'k', AT(k)}});
+OPERATION(topk_shard, topk, .rows = AT(rows), .sizes = {{'v', AT(vocab)}, {'k', AT(k)}});
 #undef ARGS
 
 #define ARGS tks_topk_merge_args
@@ -104,7 +60,7 @@ static const parameter topk_merge_parameters[] = {
     {OUT("indices", "*k", INT32, indices)},
     {OUT("lse", "*", FLOAT32, lse)},
 };
-OPERATION(topk_merge, topk_merge, .sizes = {{'s', AT(shards)}, {'k', AT(k)}});
+OPERATION(topk_merge, topk_merge, .rows = AT(rows), .sizes = {{'s', AT(shards)}, {'k', AT(k)}});
 #undef ARGS
 
 #define ARGS tks_sample_args
@@ -140,8 +96,9 @@ static const parameter sample_parameters[] = {
     {OUT("valid", "*", BOOL, valid)},
 };
 
-static void derive_mask_words(call_state *call) {
+static bool derive_mask_words(call_state *call) {
     SIZE_OF(call, 'w') = (SIZE_OF(call, 'v') + 31) / 32;
+    return true;
 }
 
 static bool check_history(const call_state *call) {
@@ -157,8 +114,8 @@ static bool check_history(const call_state *call) {
     return !name || RAISE(ValueError, "%s is given, but history is not", name);
 }
 
-OPERATION(sample, sample, .first_row = AT(first_stream), .derive = derive_mask_words,
-          .check = check_history,
+OPERATION(sample, sample, .rows = AT(rows), .first_row = AT(first_stream),
+          .derive = derive_mask_words, .check = check_history,
           .sizes = {{'v', AT(vocab)}, {'b', AT(bias_count)}, {'h', AT(history_capacity)}});
 #undef ARGS
 
@@ -172,20 +129,35 @@ static const parameter logprobs_parameters[] = {
     {OUT("rank", "*", INT32, ranks)},
     {OUT("entropy", "*", FLOAT32, entropies)},
 };
-OPERATION(logprobs, logprobs, .sizes = {{'v', AT(vocab)}});
+OPERATION(logprobs, logprobs, .rows = AT(rows), .sizes = {{'v', AT(vocab)}});
 #undef ARGS
 
 #define ARGS tks_compare_args
 ADAPT(compare)
 static const parameter compare_parameters[] = {
-    {ARRAY("base", INPUT, "*v", LOGITS, base), .type = AT(base_type), .stride = AT(base_stride)},
-    {ARRAY("other", INPUT, "*v", LOGITS, other), .type = AT(other_type),
+    {ARRAY("base", INPUT, "*v", ANY_FLOAT, base), .type = AT(base_type), .stride = AT(base_stride)},
+    {ARRAY("other", INPUT, "*v", ANY_FLOAT, other), .type = AT(other_type),
      .stride = AT(other_stride)},
     {OUT("kl", "*", FLOAT32, kl)},
     {OUT("same_top", "*", BOOL, same_top)},
 };
-OPERATION(compare, compare, .sizes = {{'v', AT(vocab)}});
+OPERATION(compare, compare, .rows = AT(rows), .sizes = {{'v', AT(vocab)}});
 #undef ARGS
 
-const operation *const operations[] = {&softmax, &topk,     &topk_shard, &topk_merge,
-                                       &sample,  &logprobs, &compare,    NULL};
+/* weight_operations.c */
+extern const operation quantize_operation, dequantize_operation, embed_operation, unpack_operation,
+    matvec_operation;
+
+const operation *const operations[] = {&softmax_operation,
+                                       &topk_operation,
+                                       &topk_shard_operation,
+                                       &topk_merge_operation,
+                                       &sample_operation,
+                                       &logprobs_operation,
+                                       &compare_operation,
+                                       &quantize_operation,
+                                       &dequantize_operation,
+                                       &embed_operation,
+                                       &unpack_operation,
+                                       &matvec_operation,
+                                       NULL};

@@ -66,9 +66,7 @@ bool check_overlaps(const call_state *call) {
             return RAISE(ValueError, "%s is written, but its elements share memory", name);
         for (const operand *other = call->operands; other < end; other++) {
             if (other == one || other->high <= one->low || one->high <= other->low) continue;
-            if (one->parameter->may_be_input && other == call->operands &&
-                are_same(call, one, other))
-                continue;
+            if (other->parameter->may_be_result && are_same(call, one, other)) continue;
             if (!interleave(&one->view, &other->view) && !interleave(&other->view, &one->view))
                 return RAISE(ValueError, "%s is written, but overlaps %s", name,
                              other->parameter->name);

@@ -3,13 +3,16 @@
 from . import _native
 from ._devices import DeviceInfo, device_info, devices, get_num_threads, set_isa, set_num_threads
 from ._functions import compare, logprobs, sample, softmax, topk, topk_merge, topk_shard
+from ._products import dequantize, embed, matvec, quantize, unpack
 from ._results import Divergence, Logprobs, Sample, Shard, TopK
+from ._weights import TYPES, Weights
 from .comparison import Comparison, ComparisonResult
 from .sampler import Sampler
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "TYPES",
     "Comparison",
     "ComparisonResult",
     "DeviceInfo",
@@ -19,11 +22,16 @@ __all__ = [
     "Sampler",
     "Shard",
     "TopK",
+    "Weights",
     "compare",
+    "dequantize",
     "device_info",
     "devices",
+    "embed",
     "get_num_threads",
     "logprobs",
+    "matvec",
+    "quantize",
     "sample",
     "set_isa",
     "set_num_threads",
@@ -31,4 +39,5 @@ __all__ = [
     "topk",
     "topk_merge",
     "topk_shard",
+    "unpack",
 ]

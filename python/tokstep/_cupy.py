@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from ._libraries import Allocate, Hooks, Library, Shape
+from ._libraries import HOST, Allocate, Hooks, Library, Shape
 from ._native import ELEMENTS
 
 _describe = operator.attrgetter("data.ptr", "dtype", "data.device_id", "shape", "strides")
@@ -38,8 +38,14 @@ class CuPy(Library):
 
         return self.empty if gpu == cupy.cuda.runtime.getDevice() else on_another_gpu
 
-    def is_on_host(self, array: Any) -> bool:
-        return False
+    def gpu_of(self, array: Any) -> int:
+        return int(array.device.id)
+
+    def example_on(self, gpu: int) -> Any:
+        return None if gpu == HOST else self.allocator(None, gpu)((0,), (1,), "float32")
+
+    def download(self, array: Any) -> Any:
+        return array.get()
 
     def upload(self, array: Any, like: Any) -> Any:
         with like.device:

@@ -27,17 +27,21 @@ def devices() -> list[str]:
     return _native.devices()
 
 
+def parse_device(device: object) -> tuple[int, str | None]:
+    """The GPU or -1, and the device's name if it is a CPU's instruction set."""
+    match = re.fullmatch(r"cpu(:.*)?|cuda(?::([0-9]{1,4}))?", str(device))
+    if not match:
+        raise ValueError(f'device is "{device}", but must be cpu, cpu:ISA, cuda or cuda:N')
+    return -1 if match[0].startswith("cpu") else int(match[2] or 0), match[0] if match[1] else None
+
+
 def device_info(device: object = "cpu") -> DeviceInfo:
     """Describes what runs the arrays on "cpu", "cuda" or "cuda:N", or an entry of `devices()`.
 
     A torch.device will do.
     """
-    if str(device).startswith("cpu:"):
-        return DeviceInfo(*_native.cpu_info(str(device), _threads))
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", str(device))
-    if not match:
-        raise ValueError(f'device is "{device}", but must be cpu, cpu:ISA, cuda or cuda:N')
-    return DeviceInfo(*_native.device_info(-1 if match[0] == "cpu" else int(match[1] or 0)))
+    gpu, tier = parse_device(device)
+    return DeviceInfo(*(_native.cpu_info(tier, _threads) if tier else _native.device_info(gpu)))
 
 
 def get_num_threads() -> int:

@@ -1,4 +1,4 @@
-"""The public functions. Each hands its arguments to the native module in its table's order."""
+"""The public functions of logits. Each passes its arguments on in its native table's order."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ Out: TypeAlias = "Sequence[Array | None] | None"
 _DIRECT = {name: _native.bind(name, results) for name, results in RESULTS.items()}
 
 
-def _operation(name: str) -> Callable[..., Any]:
+def operation(name: str) -> Callable[..., Any]:
     compiler: Any = sys.modules.get("torch.compiler")
     if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
         # torch.compile runs the imports that it traces, and this one registers the custom ops.
@@ -54,7 +54,7 @@ def softmax(
 
     Elements past a row's entry in `lengths` are not read, and get probability 0. `out` may be x.
     """
-    result: ArrayT = _operation("softmax")(x, temperature, log, lengths, out)
+    result: ArrayT = operation("softmax")(x, temperature, log, lengths, out)
     return result
 
 
@@ -71,7 +71,7 @@ def topk(
 
     Probabilities are over the whole row, or with `renormalize` over the k alone.
     """
-    result: TopK = _operation("topk")(logits, k, temperature, log, renormalize, out)
+    result: TopK = operation("topk")(logits, k, temperature, log, renormalize, out)
     return result
 
 
@@ -80,7 +80,7 @@ def topk_shard(logits: Array, k: int, *, temperature: Floats = 1.0, out: Out = N
 
     A shard with fewer than k tokens is filled up with index -1 and value -inf.
     """
-    run = _operation("topk_shard")
+    run = operation("topk_shard")
     try:
         is_short = logits.shape[-1] < k <= _native.MAX_K
     except (AttributeError, IndexError, TypeError):
@@ -112,7 +112,7 @@ def topk_merge(
     `starts` is the shards' common width, or each one's first token. The temperature must be the one
     that the shards were given.
     """
-    result: TopK = _operation("topk_merge")(
+    result: TopK = operation("topk_merge")(
         values, indices, row_max, row_sum, starts, temperature, log, renormalize, out
     )
     return result
@@ -195,7 +195,7 @@ def sample(
     if history is not None:
         _require_count("history_lengths", history_lengths)
         _require_count("prompt_lengths", prompt_lengths)
-    result: Sample = _operation("sample")(
+    result: Sample = operation("sample")(
         logits,
         advance,
         append,
@@ -229,11 +229,11 @@ def logprobs(
     Row i scores target i, so score a text with `logits[:, :-1]` and `ids[:, 1:]`. A negative target
     gives log-probability 0 and rank 0.
     """
-    result: Logprobs = _operation("logprobs")(logits, targets, temperature, out)
+    result: Logprobs = operation("logprobs")(logits, targets, temperature, out)
     return result
 
 
 def compare(base: Array, other: Array, *, out: Out = None) -> Divergence:
     """KL(base || other) of each pair of rows, and whether they rank the same token first."""
-    result: Divergence = _operation("compare")(base, other, out)
+    result: Divergence = operation("compare")(base, other, out)
     return result

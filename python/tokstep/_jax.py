@@ -12,7 +12,8 @@ import jax
 import jax.experimental
 import jax.numpy as jnp
 
-from ._libraries import Allocate, Hooks, Library, Shape
+from ._libraries import HOST, Allocate, Hooks, Library, Shape
+from ._native import ELEMENTS
 
 # Seeds and offsets have 64 bits, which JAX otherwise drops.
 _enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
@@ -38,12 +39,25 @@ def _allocator(like: Any, gpu: int) -> Allocate:
 
 class Jax(Library):
     module = jnp
+    dtypes = tuple(jnp.dtype(name) for name in ELEMENTS)
 
     def hooks(self, array: Any) -> Hooks:
         return Hooks(self.dtypes, _allocator, _describe, lambda gpu: 0, is_synchronous=True)
 
-    def is_on_host(self, array: Any) -> bool:
-        return bool(_device_of(array).platform == "cpu")
+    def gpu_of(self, array: Any) -> int:
+        device = _device_of(array)
+        return HOST if device.platform == "cpu" else int(device.local_hardware_id)
+
+    def example_on(self, gpu: int) -> Any:
+        if gpu == HOST:
+            devices = jax.local_devices(backend="cpu")
+        else:
+            devices = [d for d in jax.local_devices() if d.platform == "gpu"]
+            devices = [d for d in devices if d.local_hardware_id == gpu]
+        return jnp.zeros(1, device=devices[0]) if devices else None
+
+    def integers_beside(self, value: Any, name: str, like: Any) -> Any:
+        return jax.device_put(super().integers_beside(value, name, like), _device_of(like))
 
     def upload(self, array: Any, like: Any) -> Any:
         with _enable_x64(True):

@@ -5,6 +5,8 @@ The native module calls back into these, and checks what they return. The base c
 
 from __future__ import annotations
 
+import functools
+import importlib
 import operator
 import sys
 from collections.abc import Callable
@@ -48,6 +50,23 @@ def _from_python(value: Any, name: str, wanted: str) -> Any:
     return numpy.array([item % 2**64 for item in integers], numpy.uint64).reshape(array.shape)
 
 
+_FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+
+
+def float_name(dtype: Any) -> str:
+    """NumPy's name for any library's float dtype, or for a name such as "f16"."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    name = _FLOATS.get(name, name)
+    if name not in _FLOATS.values():
+        raise TypeError(f"dtype is {dtype}, but must be float32, float16 or bfloat16")
+    return name
+
+
+@functools.cache
+def float_element(dtype: Any) -> int:
+    return ELEMENTS.index(float_name(dtype))
+
+
 class Library:
     module: Any = numpy
     dtypes = tuple(None if name == "bfloat16" else numpy.dtype(name) for name in ELEMENTS)
@@ -58,8 +77,28 @@ class Library:
     def empty(self, shape: Shape, strides: Shape, dtype: Any) -> Any:
         return self.module.ndarray(shape, dtype)
 
+    def borrowed_dtype(self, name: str) -> Any:
+        """One that `dtypes` lacks."""
+        try:
+            return getattr(
+                sys.modules.get("ml_dtypes") or importlib.import_module("ml_dtypes"), name
+            )
+        except ImportError:
+            raise TypeError(f"dtype is {name}, which needs the ml_dtypes package") from None
+
+    def gpu_of(self, array: Any) -> int:
+        return HOST
+
     def is_on_host(self, array: Any) -> bool:
-        return True
+        return self.gpu_of(array) == HOST
+
+    def example_on(self, gpu: int) -> Any:
+        """An array on that device, or None if this library cannot have one there."""
+        return numpy.empty(0) if gpu == HOST else None
+
+    def download(self, array: Any) -> Any:
+        """A copy on the host, with the same dtype."""
+        return numpy.asarray(array)
 
     def to_numpy(self, array: Any) -> Any:
         return numpy.asarray(array)
@@ -95,6 +134,10 @@ class Library:
         array = source.to_numpy(value)
         array = array.astype(wanted) if is_verbatim else NUMPY.cast(array, wanted)
         return array if self.is_on_host(like) else self.upload(array, like)
+
+    def integers_beside(self, value: Any, name: str, like: Any) -> Any:
+        """Python's integers as an array of the kind and device of `like`."""
+        return self.convert(value, name, ELEMENTS.index("int32"), like, False)
 
     def dense(self, array: Any, shape: Shape) -> Any:
         """A row-major copy, broadcast to `shape` once a column's last axis is dropped."""

@@ -3,6 +3,7 @@ from typing import Any
 
 ELEMENTS: tuple[str, ...]  # the dtypes that C knows; elsewhere an element is an index into this
 MAX_K: int
+TYPES: dict[str, tuple[int, int]]  # those of weights: a block's width and bytes
 VERSION: str
 
 def bind(name: str, results: type[tuple[Any, ...]], /) -> Callable[..., Any]:
@@ -22,6 +23,14 @@ def cpu_info(name: str, threads: int, /) -> tuple[str, str, str, int, int, int]:
 
 def floor(x: Any, out: Any = None, /) -> None:
     """Reads a contiguous array, or copies it to `out`, with the benchmarks' plain kernel."""
+
+def pack(
+    blocks: Any, type: str | None, scales: Any, gpu: int, tier: str | None, memory: Any, /
+) -> tuple[object, str, int, int]:
+    """Gives packed weights, their type, width and bytes. A tier names a CPU's instruction set."""
+
+def memory_needed(blocks: Any, type: str | None, scales: Any, gpu: int, tier: str | None, /) -> int:
+    """The bytes of `memory` that `pack` needs."""
 
 def set_cpu(name: str, threads: int, /) -> None:
     """Takes the C library's name for a CPU device, and -1 for all threads."""

@@ -33,7 +33,7 @@ class Divergence(NamedTuple):
     same_top: Any  # bool
 
 
-# Every operation of native/operations.c. One with a single result returns it bare.
+# Every operation that native/operations.c lists. One with a single result returns it bare.
 RESULTS: dict[str, Any] = {
     "softmax": tuple,
     "topk": TopK,
@@ -42,4 +42,9 @@ RESULTS: dict[str, Any] = {
     "sample": Sample,
     "logprobs": Logprobs,
     "compare": Divergence,
+    "quantize": tuple,
+    "dequantize": tuple,
+    "embed": tuple,
+    "unpack": tuple,
+    "matvec": tuple,
 }

@@ -65,8 +65,19 @@ class Torch(Library):
 
         return TRACED[name](*arguments)
 
-    def is_on_host(self, array: Any) -> bool:
-        return not array.is_cuda
+    def gpu_of(self, array: Any) -> int:
+        return int(array.get_device()) if array.is_cuda else HOST
+
+    def example_on(self, gpu: int) -> Any:
+        if gpu != HOST and not torch.cuda.is_available():
+            return None
+        return torch.empty(0, device="cpu" if gpu == HOST else f"cuda:{gpu}")
+
+    def download(self, array: Any) -> Any:
+        return array.detach().cpu()
+
+    def integers_beside(self, value: Any, name: str, like: Any) -> Any:
+        return torch.as_tensor(super().integers_beside(value, name, like), device=like.device)
 
     def to_numpy(self, array: Any) -> Any:
         array = array.detach()

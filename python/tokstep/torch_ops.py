@@ -5,7 +5,7 @@ Importing this module registers them, which loading an exported program needs.
 The ops are made from the native module's tables. Each writes into tensors that the traced code
 allocates or the caller gave, so one form serves with and without `out`, and its fake does nothing.
 A parameter becomes up to three arguments, of which one is used: a number, a tensor that is read,
-and a tensor that is updated.
+and a tensor that is updated. Weights go by their number, which holds only in this process.
 """
 
 from __future__ import annotations
@@ -19,11 +19,22 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree
 
 from . import _native
+from ._libraries import float_name
 from ._results import RESULTS
+from ._weights import BY_NUMBER, TYPES, Weights
 
 __all__: list[str] = []
 
-_SCHEMA_TYPES = {"float": "float", "integer": "SymInt", "seed": "SymInt", "flag": "bool"}
+_SCHEMA_TYPES = {
+    "float": "float",
+    "integer": "SymInt",
+    "seed": "SymInt",
+    "flag": "bool",
+    "name": "str",
+    "dtype": "str",
+    "weights": "SymInt",
+}
+_BLOCKS = {name: tuple(block) for name, block in TYPES.items()}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _LIBRARY = torch.library.Library("tokstep", "DEF")  # type: ignore[no-untyped-call]
 
@@ -31,9 +42,9 @@ _LIBRARY = torch.library.Library("tokstep", "DEF")  # type: ignore[no-untyped-ca
 class Parameter(NamedTuple):
     name: str
     is_result: bool
-    shape: str | None  # None for a plain number
-    dtype: str | None  # None for the first input's
-    scalar: str | None  # the kind of number that it takes, if any
+    shape: str | None  # None for a plain value
+    dtype: str | None  # None for the first input's, or the `dtype` parameter's
+    scalar: str | None  # the kind of plain value that it takes, if any
     letter: str  # the size that this number sets, if any
     written_if: int  # the position of the flag that has it updated, or -1
 
@@ -44,7 +55,7 @@ def _slots(spec: Parameter) -> list[str]:
     if spec.is_result:
         return [f"Tensor({name}!) {name}"]
     slots = [f"{_SCHEMA_TYPES[spec.scalar]}? {name}_number"] if spec.scalar else []
-    if spec.shape:
+    if spec.shape is not None:
         slots.append(f"Tensor? {name}")
     if spec.written_if >= 0:
         slots.append(f"Tensor({name}!)? {name}_updated")
@@ -77,12 +88,23 @@ def _is_changing(value: Any) -> bool:
     )
 
 
+def _plain(spec: Parameter, value: Any) -> Any:
+    """A value that is no array, in a type that a schema has."""
+    if spec.scalar == "weights" and value is not None:
+        if not isinstance(value, Weights):
+            raise TypeError(f"{spec.name} must be a tokstep.Weights")
+        return value._number
+    if spec.scalar == "dtype" and value is not None:
+        return float_name(value)
+    return bool(value) if spec.scalar == "flag" else value
+
+
 def _spread(spec: Parameter, value: Any, is_updated: bool, first: torch.Tensor) -> list[Any]:
     """The values of the parameter's slots."""
     number = tensor = None
     if spec.scalar == "seed" and isinstance(value, (*_NUMBERS, list, tuple, range)):
         value = _wrap_seeds(value)
-    if isinstance(value, torch.Tensor) and spec.shape:
+    if isinstance(value, torch.Tensor) and spec.shape is not None:
         tensor = value if is_updated or not value.requires_grad else value.detach()
     elif is_updated:
         raise TypeError(f"{spec.name} must be an array to be updated in place")
@@ -90,7 +112,7 @@ def _spread(spec: Parameter, value: Any, is_updated: bool, first: torch.Tensor) 
         # dynamic=True makes a symbol even of the default, which should cost no kernel.
         tensor = first.new_ones((), dtype=torch.float32) * value
     elif spec.scalar and (not spec.shape or isinstance(value, _NUMBERS)):
-        number = bool(value) if spec.scalar == "flag" else value
+        number = _plain(spec, value)
     elif isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
         tensor = torch.full((), value, device=first.device)  # as_tensor would fix its value
     elif value is not None:
@@ -101,20 +123,57 @@ def _spread(spec: Parameter, value: Any, is_updated: bool, first: torch.Tensor) 
     slots = [number] if spec.scalar else []
     if spec.written_if >= 0:
         return [*slots, None, tensor] if is_updated else [*slots, tensor, None]
-    return [*slots, tensor] if spec.shape else slots
+    return slots if spec.shape is None else [*slots, tensor]
+
+
+def _sizes(inputs: Sequence[Parameter], values: Sequence[Any]) -> dict[str, Any]:
+    """By letter, and the batch's shape under *."""
+    first, pattern = values[0], inputs[0].shape
+    outer, inner = (pattern or "*").split("*")
+    sizes = {"*": first.shape[len(outer) : first.ndim - len(inner)] if pattern else ()}
+    if inner:
+        sizes[inner] = first.shape[-1:]
+    for position, spec in enumerate(inputs):
+        value = values[position]
+        if spec.letter:
+            sizes[spec.letter] = (value,)
+        elif spec.name == "weights":
+            sizes["r"], sizes["w"] = value.shape[-2:-1], value.shape[-1:]
+        elif spec.name == "type":
+            width, size = _BLOCKS.get(value.lower(), (1, 1))  # the op refuses any other
+            if inner == "w":
+                sizes["b"] = (first.shape[-1] // width * size,)
+            else:
+                sizes["w"] = (first.shape[-1] * first.element_size() // size * width,)
+    return sizes
+
+
+def _shared_dtype(inputs: Sequence[Parameter], values: Sequence[Any]) -> Any:
+    """That of the arrays whose parameters name none."""
+    dtype = values[0].dtype
+    for position, spec in enumerate(inputs):
+        value = values[position]
+        if spec.scalar == "dtype" and value is not None:
+            return getattr(torch, float_name(value))
+        if spec.scalar == "dtype":
+            dtype = torch.float32
+        elif spec.shape and not spec.dtype and value is not None:
+            dtype = value.dtype
+    return dtype
 
 
 def _allocate(result: Parameter, inputs: Sequence[Parameter], values: Sequence[Any]) -> Any:
-    first = values[0]
-    outer, inner = (inputs[0].shape or "").split("*")
-    batch = first.shape[len(outer) : first.ndim - len(inner)]
-    sizes = {inner: first.shape[-1]}
-    for position, spec in enumerate(inputs):
-        if spec.letter:
-            sizes[spec.letter] = values[position]
-    shape = [*batch, *[sizes[letter] for letter in (result.shape or "")[1:]]]
-    dtype = getattr(torch, result.dtype) if result.dtype else first.dtype
-    return first.new_empty(shape, dtype=dtype)
+    sizes = _sizes(inputs, values)
+    shape = [size for letter in result.shape or "" for size in sizes[letter]]
+    dtype = getattr(torch, result.dtype) if result.dtype else _shared_dtype(inputs, values)
+    return values[0].new_empty(shape, dtype=dtype)
+
+
+def _weights_numbered(number: int) -> Weights:
+    weights = BY_NUMBER.get(number)
+    if weights is None:
+        raise ValueError("weights that were traced no longer exist, or are another process's")
+    return weights
 
 
 def _register(name: str, inputs: Sequence[Parameter], results: Sequence[Parameter]) -> Any:
@@ -123,8 +182,10 @@ def _register(name: str, inputs: Sequence[Parameter], results: Sequence[Paramete
 
     def run(*slots: Any) -> None:
         values, start = [], 0
-        for count in counts:
+        for spec, count in zip(inputs, counts, strict=True):
             used = [slot for slot in slots[start : start + count] if slot is not None]
+            if used and spec.scalar == "weights":
+                used = [_weights_numbered(used[0])]
             values.append(used[0] if used else None)
             start += count
         direct(*values, slots[start:] if len(results) > 1 else slots[start])
