@@ -80,9 +80,7 @@ class Library:
     def borrowed_dtype(self, name: str) -> Any:
         """One that `dtypes` lacks."""
         try:
-            return getattr(
-                sys.modules.get("ml_dtypes") or importlib.import_module("ml_dtypes"), name
-            )
+            return getattr(importlib.import_module("ml_dtypes"), name)
         except ImportError:
             raise TypeError(f"dtype is {name}, which needs the ml_dtypes package") from None
 

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from . import _native
-from ._devices import parse_device
+from ._devices import device_info, parse_device
 from ._functions import Array
 from ._libraries import HOST, NUMPY, Shape, library_of
 
@@ -28,13 +28,10 @@ BY_NUMBER: weakref.WeakValueDictionary[int, Weights] = weakref.WeakValueDictiona
 
 
 def _place(device: object, *arrays: Any) -> tuple[int, str | None]:
-    """With no device, that of the first array."""
-    if device is not None:
-        return parse_device(device)
-    for array in arrays:
-        if library := library_of(array):
-            return library.gpu_of(array), None
-    return HOST, None
+    """The GPU, or HOST and a CPU's full name. With no device, that of the first array."""
+    gpus = [library.gpu_of(array) for array in arrays if (library := library_of(array))]
+    gpu, tier = ((*gpus, HOST)[0], None) if device is None else parse_device(device)
+    return gpu, tier or (device_info().name if gpu == HOST else None)
 
 
 def _within_reach(array: Any, gpu: int) -> Any:

@@ -16,7 +16,11 @@ SCALES = {
     **dict.fromkeys(["q2_0", "q4_0", "q5_0", "q8_0"], (0,)),
     **dict.fromkeys(["iq1_s", "iq2_xxs", "iq3_xxs", "iq4_nl", "iq4_xs"], (0,)),
     **dict.fromkeys(["q4_1", "q4_k", "q5_k"], (0, 2)),
-    **{"q2_k": (80, 82), "q3_k": (108,), "q6_k": (208,), "tq1_0": (52,), "tq2_0": (64,)},
+    "q2_k": (80, 82),
+    "q3_k": (108,),
+    "q6_k": (208,),
+    "tq1_0": (52,),
+    "tq2_0": (64,),
     "mxfp4": (),
 }
 WITH_MINIMUM = {"q4_1", "q2_k", "q4_k", "q5_k"}
@@ -86,7 +90,9 @@ def _call_ggml(name, source, target, count):
     function = getattr(ggml(), name.replace("_k", "_K"), None)
     if function is None:
         pytest.skip(f"this ggml has no {name}")
-    function(*[ctypes.c_void_p(array.ctypes.data) for array in (source, target)], ctypes.c_int64(count))
+    function(
+        *[ctypes.c_void_p(array.ctypes.data) for array in (source, target)], ctypes.c_int64(count)
+    )
     return target
 
 
@@ -100,7 +106,9 @@ def decode_by_ggml(data, kind):
 def encode_by_ggml(values, kind):
     width, size = block_of(kind)
     data = numpy.empty((*values.shape[:-1], values.shape[-1] // width * size), "uint8")
-    return _call_ggml(f"quantize_row_{kind}_ref", numpy.ascontiguousarray(values), data, values.size)
+    return _call_ggml(
+        f"quantize_row_{kind}_ref", numpy.ascontiguousarray(values), data, values.size
+    )
 
 
 def rounded_to_q8_0(x):

@@ -1,5 +1,6 @@
 """torch.compile(fullgraph=True) and torch.export give what direct calls give."""
 
+import gc
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import CALLS, as_out, fields
+from calls import CALLS, as_out, fields, on_weights, small_weights
 from draws import bitmask
 from exact import require_same
 
@@ -41,6 +42,52 @@ def test_every_function(place, dynamic):
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 40).to(place), torch.randint(40, (rows, 2)).to(place)
         require_same(function(x.requires_grad_(), ids), everything(x, ids))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_function_of_weights(place, dynamic):
+    def step(weights, x, ids):
+        rows = tokstep.unpack(weights, 1, 2, dtype=torch.bfloat16)
+        return *on_weights(weights, x, ids), rows, tokstep.embed(weights, [2, 1], dtype=x.dtype)
+
+    function, weights = compiled(step, dynamic=dynamic), small_weights(place)
+    for rows in (3, 5)[: 1 + dynamic]:
+        x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
+        require_same(function(weights, x, ids), step(weights, x, ids))
+
+
+def test_layers_share_their_compiled_code(place):
+    graphs, x = [], torch.randn(3, 64).to(place)
+    function = compiled(tokstep.matvec, lambda graph, _: graphs.append(graph) or graph)
+    for weights in [small_weights(place) for _ in range(12)]:
+        require_same(function(weights, x), tokstep.matvec(weights, x))
+    assert len(graphs) == 2
+
+
+def test_inductors_cuda_graphs_of_weights(gpu):
+    weights = small_weights(gpu)
+
+    def layer(x):
+        y = x[:, :40] * 2
+        return tokstep.matvec(weights, x + 1, residual=y, out=y) * 2
+
+    function = compiled(layer, "inductor", mode="reduce-overhead")
+    for x in torch.randn(4, 3, 64).to(gpu):
+        require_same(function(x), layer(x))
+
+
+def test_an_exported_program_needs_its_weights():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return tokstep.matvec(held[0], x)
+
+    held, x = [small_weights("cpu")], torch.randn(3, 64)
+    program = torch.export.export(Model(), (x * 0,), strict=False).module()
+    require_same(program(x), Model()(x))
+    held.clear()
+    gc.collect()
+    with pytest.raises(ValueError, match="weights that were traced no longer exist"):
+        program(x)
 
 
 def test_out(place):

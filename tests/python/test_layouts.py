@@ -1,5 +1,6 @@
 """Shapes and strides: every layout gives the bits of a dense matrix, and stays in its bounds."""
 
+import functools
 import math
 import random
 import tracemalloc
@@ -8,7 +9,7 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import as_out, every_call, fields
+from calls import as_out, every_call, every_weight_call, fields, small_weights
 from exact import require_same
 
 
@@ -60,12 +61,11 @@ def scatter(array, rng, unit_last):
     return view, buffer
 
 
-@every_call
-def test_random_layouts_of_inputs_and_results(call):
+def check_random_layouts(call, width):
     rng = random.Random(1)
     for _ in range(150):
         batch = [rng.randint(1, 3) for _ in range(rng.randint(1, 4))]
-        x, ids = torch.randn(*batch, 11), torch.randint(11, batch)
+        x, ids = torch.randn(*batch, width), torch.randint(11, batch)
         expected = as_matrix(call, x, ids)
         blanks = [numpy.zeros_like(one.numpy()) for one in expected]
         placed = [scatter(one, rng, one.ndim > len(batch)) for one in blanks]
@@ -77,6 +77,24 @@ def test_random_layouts_of_inputs_and_results(call):
         for view, buffer in placed:
             view[...] = 1
             assert (buffer == 1).all()
+
+
+@every_call
+def test_random_layouts_of_inputs_and_results(call):
+    check_random_layouts(call, 11)
+
+
+@every_weight_call
+def test_random_layouts_with_weights(call):
+    check_random_layouts(functools.partial(call, small_weights("cpu")), 64)
+
+
+@every_weight_call
+def test_leading_axes_and_views_with_weights(place, call):
+    call = functools.partial(call, small_weights(place))
+    x, ids = torch.randn(4, 5, 70).to(place)[..., 1:65], torch.randint(40, (4, 5)).to(place)
+    for view in *VIEWS.values(), lambda x: x[1, 2], lambda x: x[:, :0]:
+        require_same(fields(call(view(x), view(ids))), as_matrix(call, view(x), view(ids)))
 
 
 def test_sampling_state_in_random_layouts():

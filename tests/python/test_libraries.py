@@ -9,7 +9,8 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import CALLS, as_out, every_call, fields
+from blocks import random_blocks
+from calls import CALLS, as_out, every_call, fields, on_weights
 from exact import require_same
 
 
@@ -90,8 +91,28 @@ def test_no_array_outlives_a_call(call):
     assert not any(reference() is not None for reference in references)
 
 
+def check_weights(place, wrap, unwrap):
+    def results(blocks, x, ids):
+        weights = tokstep.Weights(blocks, "q4_0")
+        assert weights.device == str(place)
+        return *on_weights(weights, x, ids), tokstep.unpack(weights), tokstep.embed(weights, [3, 1])
+
+    arrays = (
+        random_blocks("q4_0", 40, 64),
+        torch.randn(2, 3, 64).half().numpy(),
+        numpy.eye(3, dtype="i"),
+    )
+    ours = [wrap(array) for array in arrays]
+    got = results(*ours)
+    assert len({(type(one), str(getattr(one, "device", ""))) for one in (*got, *ours)}) == 1
+    require_same(tuple(map(unwrap, got)), results(*[torch.tensor(a, device=place) for a in arrays]))
+    on_host = tokstep.Weights(ours[0], "q4_0", device="cpu")
+    require_same(tokstep.unpack(on_host, dtype=torch.float16), unwrap(got[-2]))
+
+
 def check_library(place, wrap, unwrap):
     """Every function, with settings that need converting, uploading and broadcasting."""
+    check_weights(place, wrap, unwrap)
     calls = [
         *CALLS.values(),
         lambda x, ids: tokstep.topk_shard(x[..., :2], 4),

@@ -7,7 +7,19 @@ import numpy
 import pytest
 import tokstep
 import torch
-from blocks import (FLOATS, WITH_MINIMUM, block_of, decode, decode_q2_0, every_block_type, every_type, q2_0_planes, random_blocks, require_within, rounded_to_q8_0)
+from blocks import (
+    FLOATS,
+    WITH_MINIMUM,
+    block_of,
+    decode,
+    decode_q2_0,
+    every_block_type,
+    every_type,
+    q2_0_planes,
+    random_blocks,
+    require_within,
+    rounded_to_q8_0,
+)
 from exact import require_same
 from tokstep import Weights, matvec
 

@@ -1,13 +1,28 @@
 """quantize and dequantize, bit for bit against the gguf package and ggml's own C."""
 
 import math
+import re
 
 import gguf
 import numpy
 import pytest
 import tokstep
 import torch
-from blocks import (FLOATS, SCALES, block_of, decode, decode_by_ggml, encode_by_ggml, every_block_type, every_type, gguf_type, random_blocks, random_bytes, require_bits)
+from blocks import (
+    FLOATS,
+    SCALES,
+    block_of,
+    decode,
+    decode_by_ggml,
+    encode_by_ggml,
+    every_block_type,
+    every_type,
+    gguf_type,
+    random_blocks,
+    random_bytes,
+    require_bits,
+)
+from conftest import ROOT
 from exact import require_same
 
 MADE = ["q8_0", "q4_0", "tq2_0", "q2_0"]
@@ -15,6 +30,23 @@ MADE = ["q8_0", "q4_0", "tq2_0", "q2_0"]
 
 def test_the_table_of_types():
     assert {kind: block_of(kind) for kind in [*SCALES, *FLOATS]} == tokstep.TYPES
+
+
+def test_the_codebooks_are_the_gguf_packages():
+    text = (ROOT / "src/core/codebooks.h").read_text()
+    tables = {
+        name: numpy.array([int(number, 0) for number in numbers.split(",")])
+        for name, numbers in re.findall(r"tks_(\w+)\[\d+\] = \{(.*?)\}", text, re.DOTALL)
+    }
+    assert tuple(tables.pop("iq4_levels")) == gguf.quants.IQ4_NL.kvalues
+    assert tuple(tables.pop("mxfp4_levels")) == gguf.quants.MXFP4.kvalues
+    for name, theirs, bits in ("iq1", "IQ1_S", 2), ("iq2", "IQ2_XXS", 2), ("iq3", "IQ3_XXS", 4):
+        codec = getattr(gguf.quants, theirs)
+        codec.init_grid()
+        codes = tables.pop(f"{name}_entries")[:, None] >> numpy.arange(0, 16, bits) & 2**bits - 1
+        values = codes - 1 if name == "iq1" else tables.pop(f"{name}_magnitudes")[codes]
+        assert values.tolist() == codec.grid[0, 0].tolist()
+    assert not tables
 
 
 @every_type
@@ -40,7 +72,9 @@ def hard_values(dtype):
     ties[:4, ::32], ties[4:8, ::32] = 127, -8
     ties[8:] = ties[8:].clamp(-2, 2)
     sparse = torch.randn(2, 512) * (torch.rand(2, 512) < 0.02)
-    return torch.cat([scaled, ties, sparse + 0.0, torch.zeros(1, 512), torch.rand(1, 512)]).to(dtype)
+    return torch.cat([scaled, ties, sparse + 0.0, torch.zeros(1, 512), torch.rand(1, 512)]).to(
+        dtype
+    )
 
 
 def quantized(x, kind, device):
@@ -53,7 +87,7 @@ def quantized(x, kind, device):
 
 @pytest.mark.parametrize("kind", MADE[:3])
 def test_quantize_as_gguf(device, dtype, kind):
-    x = hard_values(dtype)
+    x = hard_values(dtype) + 0.0  # for a block of -0, the package's Q4_0 scale is not ggml's
     require_same(quantized(x, kind, device), gguf.quantize(x.float().numpy(), gguf_type(kind)))
 
 
@@ -70,7 +104,9 @@ def test_q2_0_keeps_ternary_weights(device):
 
 def test_q8_0_rounds_ties_away_from_zero(device):
     x = torch.tensor([127, 0.5, 2.5, -0.5] + [0] * 28, device=device)
-    assert tokstep.quantize(x, "q8_0").view(torch.int8).tolist() == [0, 0x3C, 127, 1, 3, -1] + [0] * 28
+    assert (
+        tokstep.quantize(x, "q8_0").view(torch.int8).tolist() == [0, 0x3C, 127, 1, 3, -1] + [0] * 28
+    )
 
 
 @pytest.mark.parametrize("bad", [math.nan, -math.inf, 1e7])
@@ -100,7 +136,9 @@ def test_floats_stand_for_their_bytes(place, dtype):
     require_bits(tokstep.dequantize(x.to(place)[:, :7], kind), x[:, :7].float())
 
 
-@pytest.mark.parametrize("spelling", ["f16", "float16", numpy.float16, numpy.dtype("e"), torch.half])
+@pytest.mark.parametrize(
+    "spelling", ["f16", "float16", numpy.float16, numpy.dtype("e"), torch.half]
+)
 def test_a_dtype_in_any_spelling(spelling):
     assert tokstep.dequantize(numpy.zeros(34, "uint8"), "Q8_0", dtype=spelling).dtype == "float16"
 

@@ -3,10 +3,14 @@
 import subprocess
 import sys
 import textwrap
+import time
+import weakref
 
+import pytest
 import tokstep
 import torch
-from calls import every_call, fields
+from blocks import random_blocks
+from calls import every_call, fields, on_weights, small_weights
 from exact import require_same
 
 LONG = 1 << 21  # rows this long are split over the GPU, which takes a workspace
@@ -46,6 +50,64 @@ def test_a_graph_reads_its_inputs_anew(gpu, call):
         x.normal_()
         graph.replay()
         require_same(fields(results), fields(call(x, ids)))
+
+
+def test_weights_on_the_current_stream_and_in_a_graph(gpu):
+    blocks = torch.from_numpy(random_blocks("q4_0", 40, 64)).to(gpu)
+    x, ids = torch.randn(2, 64).to(gpu), torch.tensor([1, 2], device=gpu)
+    expected = on_weights(tokstep.Weights(blocks, "q4_0"), x, ids)
+    late = [torch.zeros_like(one) for one in (blocks, x, ids)]
+    stall()
+    weights = tokstep.Weights(late[0].copy_(blocks), "q4_0")
+    graph, results = captured(on_weights, weights, *late[1:])
+    stall()
+    require_same(on_weights(weights, late[1].copy_(x), late[2].copy_(ids)), expected)
+    graph.replay()
+    require_same(results, expected)
+
+
+def test_weights_may_be_dropped_under_work_in_flight(gpu):
+    weights, x = small_weights(gpu), torch.randn(2, 64).to(gpu)
+    expected = tokstep.matvec(weights, x)
+    stall()
+    got = tokstep.matvec(weights, x)
+    del weights
+    small_weights(gpu)  # on another stream, and likely in the same memory
+    require_same(got, expected)
+
+
+def test_a_graph_keeps_its_weights_until_it_is_destroyed(gpu):
+    memory, x = torch.empty(1 << 16, dtype=torch.uint8, device=gpu), torch.randn(2, 64).to(gpu)
+    weights = tokstep.Weights(random_blocks("q4_0", 40, 64), "q4_0", memory=memory)
+    expected, reference = tokstep.matvec(weights, x), weakref.ref(memory)
+    graph, result = captured(tokstep.matvec, weights, x)
+    del weights, memory
+    small_weights(gpu)
+    assert reference() is not None
+    graph.replay()
+    require_same(result, expected)
+    del graph
+    for _ in range(500):  # CUDA reports it from a thread of its own
+        small_weights(gpu)
+        if reference() is None:
+            break
+        time.sleep(0.01)
+    assert reference() is None
+
+
+def test_a_capture_survives_weights_that_are_dropped_or_refused(gpu):
+    spare, x = [small_weights(gpu)], torch.randn(2, 64).to(gpu)
+
+    def record():
+        doubled = x * 2
+        spare.clear()
+        with pytest.raises(ValueError, match="cannot be packed while a graph is captured"):
+            tokstep.Weights(x)
+        return doubled + 1
+
+    graph, result = captured(record)
+    graph.replay()
+    require_same(result, x * 2 + 1)
 
 
 def test_a_replayed_graph_draws_what_direct_calls_draw(gpu):

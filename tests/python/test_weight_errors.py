@@ -45,7 +45,9 @@ BAD_VALUES = {
     "type is 'q8_0\\x00', which is unknown": lambda x: quantize(x, "q8_0\0"),
     "type is 'iq2_s', which is not supported": lambda x: dequantize(octets(x, 82), "iq2_s"),
     "type is 'i32', which is not supported": lambda x: Weights(octets(x, 1, 4), "i32"),
-    "out has shape (2, 64), but must have shape (2, 68)": lambda x: quantize(x, out=octets(x, 2, 64)),
+    "out has shape (2, 64), but must have shape (2, 68)": lambda x: quantize(
+        x, out=octets(x, 2, 64)
+    ),
     "rows of 35 bytes, which is no multiple of q8_0's": lambda x: dequantize(octets(x, 35), "q8_0"),
     "rows of 7 bytes, which is no multiple of f16's": lambda x: dequantize(octets(x, 7), "f16"),
     "rows of 68 bytes, which is no multiple of q4_k's": lambda x: Weights(octets(x, 3, 68), "q4_k"),
@@ -64,7 +66,9 @@ BAD_VALUES = {
     "x has rows of 32 elements, but weights of width 64 take 64": lambda x: product(x[:, :32]),
     "x has rows of 64 bytes of q8_0, but weights of width 64 take 68": lambda x: product(x.byte()),
     "q8_0": lambda x: product(quantize(x), activation="float"),
-    """activation is 'f16', but must be "q8_0" or "float\"""": lambda x: product(x, activation="f16"),
+    """activation is 'f16', but must be "q8_0" or "float\"""": lambda x: product(
+        x, activation="f16"
+    ),
     "gate_function is 'relu'": lambda x: product(x, gate=q8(x), gate_function="relu"),
     "gate": lambda x: product(x, gate=q8(x, 4)),
     "gate_bias is given, but gate is not": lambda x: product(x, gate_bias=[0, 0, 0]),
@@ -100,8 +104,12 @@ BAD_TYPES = {
     "activation must be": lambda x: product(x, activation=None),
     "dtype is torch.int32": lambda x: product(x, dtype=torch.int32),
     "dtype is []": lambda x: product(x, dtype=[]),
-    "residual has dtype torch.float32, but must be float16": lambda x: product(x, residual=x[:, :3], dtype="f16"),
-    "out has dtype torch.float16, but must be float32": lambda x: product(x, residual=x[:, :3], out=x[:, :3].half()),
+    "residual has dtype torch.float32, but must be float16": lambda x: product(
+        x, residual=x[:, :3], dtype="f16"
+    ),
+    "out has dtype torch.float16, but must be float32": lambda x: product(
+        x, residual=x[:, :3], out=x[:, :3].half()
+    ),
     "ids has dtype torch.float32": lambda x: embed(q8(x), x),
     "ids must be an array or a rectangular list of integers": lambda x: embed(q8(x), [0.5]),
     "first_row must be an integer": lambda x: unpack(q8(x), "0"),
