@@ -45,6 +45,9 @@ PyObject *call_operation(const operation *op, PyObject *result_type, PyObject *c
 /* floor.c */
 PyObject *call_floor(PyObject *module, PyObject *arguments);
 
+/* gguf.c */
+PyObject *open_gguf(PyObject *module, PyObject *arguments);
+
 /* arguments.c: checks a value, converts it if need be, and enters it in the call. */
 bool take_argument(call_state *call, const parameter *spec, PyObject *value);
 bool make_result(call_state *call, const parameter *spec);

@@ -167,6 +167,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                                     {"floor", call_floor, METH_VARARGS, NULL},
                                     {"pack", weights_pack, METH_VARARGS, NULL},
                                     {"memory_needed", weights_memory_needed, METH_VARARGS, NULL},
+                                    {"open_gguf", open_gguf, METH_VARARGS, NULL},
                                     {"set_cpu", set_cpu, METH_VARARGS, NULL},
                                     {NULL, NULL, 0, NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tokstep._native",

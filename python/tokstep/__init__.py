@@ -3,6 +3,7 @@
 from . import _native
 from ._devices import DeviceInfo, device_info, devices, get_num_threads, set_isa, set_num_threads
 from ._functions import compare, logprobs, sample, softmax, topk, topk_merge, topk_shard
+from ._gguf import GGUF, GGUFTensor
 from ._products import dequantize, embed, matvec, quantize, unpack
 from ._results import Divergence, Logprobs, Sample, Shard, TopK
 from ._weights import TYPES, Weights
@@ -12,11 +13,13 @@ from .sampler import Sampler
 __version__: str = _native.VERSION
 
 __all__ = [
+    "GGUF",
     "TYPES",
     "Comparison",
     "ComparisonResult",
     "DeviceInfo",
     "Divergence",
+    "GGUFTensor",
     "Logprobs",
     "Sample",
     "Sampler",

@@ -24,6 +24,19 @@ def cpu_info(name: str, threads: int, /) -> tuple[str, str, str, int, int, int]:
 def floor(x: Any, out: Any = None, /) -> None:
     """Reads a contiguous array, or copies it to `out`, with the benchmarks' plain kernel."""
 
+def open_gguf(
+    path: bytes, /
+) -> tuple[
+    object,
+    list[tuple[bytes, str | None, int, tuple[int, ...], int, int]],
+    list[tuple[bytes, int, int, int, int]],
+]:
+    """Gives what keeps the file open, its tensors and its keys. Each ends in an address and bytes.
+
+    Before those come a tensor's name, type's name and number, and shape; or a key's name, type, and
+    count, which is -1 for a single value.
+    """
+
 def pack(
     blocks: Any, type: str | None, scales: Any, gpu: int, tier: str | None, memory: Any, /
 ) -> tuple[object, str, int, int]:

@@ -9,6 +9,7 @@ import torch
 
 from ._libraries import HOST, Allocate, Hooks, Library, Shape
 from ._native import ELEMENTS
+from ._transfer import is_being_compiled
 
 # The allocators that Inductor's generated code calls. They skip argument parsing and dispatch,
 # which are most of torch.empty's time. DLPack's allocator is no substitute: record_stream and CUDA
@@ -77,7 +78,9 @@ class Torch(Library):
         return array.detach().cpu()
 
     def integers_beside(self, value: Any, name: str, like: Any) -> Any:
-        return torch.as_tensor(super().integers_beside(value, name, like), device=like.device)
+        if not is_being_compiled():
+            value = super().integers_beside(value, name, like)
+        return torch.as_tensor(value, device=like.device)
 
     def to_numpy(self, array: Any) -> Any:
         array = array.detach()

@@ -60,13 +60,14 @@ def padding_beside(shape: tuple[int, ...], like: Any) -> Any:
     return module_of(like).full(shape, -1, like.dtype)
 
 
+def is_being_compiled() -> bool:
+    compiler: Any = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_compiling") and bool(compiler.is_compiling())  # PyTorch 2.3
+
+
 def is_being_recorded(array: Any) -> bool:
     """Whether work on `array` goes into a graph, whose replays no Python code will see."""
     if is_torch(array):
-        torch = sys.modules["torch"]
-        compiler: Any = getattr(torch, "compiler", None)
-        return bool(
-            (hasattr(compiler, "is_compiling") and compiler.is_compiling())  # PyTorch 2.3
-            or (array.is_cuda and torch.cuda.is_current_stream_capturing())
-        )
+        cuda = sys.modules["torch"].cuda
+        return is_being_compiled() or bool(array.is_cuda and cuda.is_current_stream_capturing())
     return is_cupy(array) and bool(sys.modules["cupy"].cuda.get_current_stream().is_capturing())

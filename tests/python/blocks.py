@@ -24,6 +24,7 @@ SCALES = {
     "mxfp4": (),
 }
 WITH_MINIMUM = {"q4_1", "q2_k", "q4_k", "q5_k"}
+Q8_0_BUDGET, MINIMUM_BUDGET, FLOAT_BUDGET = 2e-6, 1e-4, 5e-4  # as in matvec.h
 
 every_block_type = pytest.mark.parametrize("kind", SCALES)
 every_type = pytest.mark.parametrize("kind", [*SCALES, *FLOATS])

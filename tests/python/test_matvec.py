@@ -8,7 +8,10 @@ import pytest
 import tokstep
 import torch
 from blocks import (
+    FLOAT_BUDGET,
     FLOATS,
+    MINIMUM_BUDGET,
+    Q8_0_BUDGET,
     WITH_MINIMUM,
     block_of,
     decode,
@@ -23,7 +26,6 @@ from blocks import (
 from exact import require_same
 from tokstep import Weights, matvec
 
-Q8_0_BUDGET, MINIMUM_BUDGET, FLOAT_BUDGET = 2e-6, 1e-4, 5e-4
 GATES = {
     "silu": torch.nn.functional.silu,
     "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
