@@ -24,8 +24,12 @@ int64_t data_distinct_rows(const bench_case *timed, data_order order) {
      * learn the branches; odd, so that the rows do not line up with a power of two. */
     const double listed = timed->terms[TERM_BIAS] + timed->terms[TERM_HISTORY] +
                           timed->terms[TERM_SHARDS] * timed->terms[TERM_K];
-    const int64_t rows =
-        (is_unordered(order) ? 1 << 22 : 1 << 19) / (int64_t)fmax((double)timed->width, listed);
+    const int64_t length = (int64_t)fmax((double)timed->width, listed);
+    int64_t rows = (is_unordered(order) ? 1 << 22 : 1 << 19) / length;
+    /* A batch takes as long as its slowest row, and for sampling that one may be rare. */
+    const int64_t affordable = (1 << 24) / length;
+    if (timed->of == &sample_benchmark && is_unordered(order) && rows < timed->batch)
+        rows = timed->batch < affordable ? timed->batch : affordable;
     return (rows < 1 << 16 ? rows : 1 << 16) | 1;
 }
 
