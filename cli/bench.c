@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "bench/data.h"
+#include "bench/model.h"
 #include "bench/timer.h"
 
 static const char usage[] =
-    "Usage: tokstep bench [CASE...] [OPTIONS]\n\n"
+    "Usage: tokstep bench [CASE...] [OPTIONS]\n"
+    "       tokstep bench --model FILE.gguf [--tokens N] [--activation PATH] [OPTIONS]\n\n"
     "Times the kernels beside the floor: a plain read of as many bytes, or a copy.\n"
     "A time is printed only once the outputs have been verified against the reference.\n\n"
     "A CASE is a name from --list, the start of some (topk, softmax/1024), or a shape:\n"
@@ -23,6 +25,9 @@ static const char usage[] =
     "  embed/32000x4096/m8/q6_k      unpack/4096x4096/q4_k-f16      pack/4096x4096/q4_k\n"
     "  quantize/8x4096/q8_0          dequantize/8x4096/q4_k-f16\n"
     "  Suffixes: float (that path), ahead (x is already Q8_0), gate (with up), planes (of q2_0)\n\n"
+    "  --model FILE           time each shape and type of a model's matrices, and add them up\n"
+    "  --tokens N             with --model: tokens per product (default 1)\n"
+    "  --activation PATH      with --model: q8_0 (default) or float\n"
     "  --device NAME          default: the best one present\n"
     "  --threads N            on a CPU; default: all\n"
     "  --data KIND            logits: random (default), ascending, descending, equal, or similar:\n"
@@ -37,6 +42,14 @@ static const char usage[] =
 /* Slots are capped so that a tiny shape's graph stays a reasonable size. */
 enum { MAX_SLOTS = 8192 };
 
+typedef struct model_run {
+    const char *path, *activation;
+    int64_t tokens;
+    tks_gguf *file;
+    int64_t products, left_out; /* per step */
+    timing total;
+} model_run;
+
 typedef struct session {
     case_list list;
     const char *device;
@@ -45,7 +58,20 @@ typedef struct session {
     bool json, only_list, no_dependent_launch;
     target on, reference;
     stopwatch watch;
+    model_run model;
 } session;
+
+static void open_model(session *run) {
+    model_run *model = &run->model;
+    const char *activation = model->activation ? model->activation : "q8_0";
+    const bool is_float_path = strcmp(activation, "float") == 0;
+    if (!is_float_path && strcmp(activation, "q8_0") != 0)
+        die("--activation is \"%s\", but must be q8_0 or float", activation);
+    if (run->list.count) die("--model makes its own cases, so name none");
+    if (!model->tokens) model->tokens = 1;
+    must(tks_gguf_open(model->path, &model->file));
+    model->left_out = model_add_cases(&run->list, model->file, model->tokens, is_float_path);
+}
 
 static session parse(int argc, char **argv) {
     session run = {.threads = TKS_ALL_THREADS};
@@ -64,11 +90,22 @@ static session parse(int argc, char **argv) {
             run.device = args.value;
         else if (option_value(&args, "--threads"))
             run.threads = value_as_integer(&args, 1, 1024);
+        else if (option_value(&args, "--model"))
+            run.model.path = args.value;
+        else if (option_value(&args, "--activation"))
+            run.model.activation = args.value;
+        else if (option_value(&args, "--tokens"))
+            run.model.tokens = value_as_integer(&args, 1, TKS_MAX_ROWS);
         else if (!option_value(&args, "--data"))
             case_list_add(&run.list, operand(&args));
         else if (!data_order_from_name(args.value, &run.inputs.order))
             die("--data is \"%s\", but must be random, ascending, descending, equal or similar",
                 args.value);
+    if (run.model.path)
+        open_model(&run);
+    else if (run.model.tokens || run.model.activation)
+        die("--tokens and --activation need --model; a case has its own, as in "
+            "matvec/64x64/m8/q4_0/float");
     if (run.list.count == 0) case_list_add(&run.list, "");
     return run;
 }
@@ -118,6 +155,10 @@ static void print_json(const session *run, const bench_case *timed, const timing
         printf("\"dependent_launch\":%s", run->no_dependent_launch ? "false" : "true");
     if (timed->of == &sample_benchmark)
         printf(",\"per_row\":%s", run->inputs.per_row ? "true" : "false");
+    if (timed->count) printf(",\"count\":%" PRId64, timed->count);
+    if (run->model.file && !timed->blocks)
+        printf(",\"left_out\":%" PRId64 ",\"tokens\":%" PRId64, run->model.left_out,
+               run->model.tokens);
     printf(",\"verified\":%s", fault ? "false" : "true");
     if (fault) {
         fputs(",\"reason\":", stdout);
@@ -149,8 +190,11 @@ static void print_heading(const session *run) {
     printf("), %s data%s\n", data_order_name(run->inputs.order),
            run->inputs.per_row ? ", settings per row" : "");
     if (run->watch.once) return;
-    printf("%-*s %10s %8s %10s %8s %10s %8s\n", name_column(run), "case", "us", "GB/s", "floor us",
-           "x floor", "naive us", "speed-up");
+    printf("%-*s %10s %8s %10s %8s", name_column(run), "case", "us", "GB/s", "floor us", "x floor");
+    if (run->model.file)
+        printf(" %8s\n", "count");
+    else
+        printf(" %10s %8s\n", "naive us", "speed-up");
 }
 
 static void print_line(const session *run, const bench_case *timed, const timing *times,
@@ -164,6 +208,7 @@ static void print_line(const session *run, const bench_case *timed, const timing
         printf("%10.2f %8.1f %10.2f %8.2f", times->us, gigabytes_per_second(times), times->floor_us,
                times->us / times->floor_us);
         if (timed->of->naive) printf(" %10.2f %8.2f", times->naive_us, times->naive_us / times->us);
+        if (timed->count) printf(" %8" PRId64, timed->count);
     }
     puts("");
 }
@@ -189,9 +234,27 @@ static bool run_case(session *run, const bench_case *timed) {
     const bool passed = measure_case(run, &slots, &times, &result);
     (run->json ? print_json : print_line)(run, timed, &times, passed ? NULL : result.reason);
     fflush(stdout);
+    run->model.products += timed->count;
+    run->model.total.bytes += timed->count * times.bytes;
+    run->model.total.us += (double)timed->count * times.us;
+    run->model.total.floor_us += (double)timed->count * times.floor_us;
     rotation_destroy(&slots);
     problem_destroy(&posed);
     return passed;
+}
+
+static void print_total(const session *run) {
+    const model_run *model = &run->model;
+    const bench_case total = {&matvec_benchmark, "total", .count = model->products};
+    (run->json ? print_json : print_line)(run, &total, &model->total, NULL);
+    if (!run->json)
+        printf("The products take %.1f us per token, which allows %.1f tokens per second.\n",
+               model->total.us / (double)model->tokens,
+               1e6 * (double)model->tokens / model->total.us);
+    if (model->left_out)
+        remark("the total leaves out %" PRId64 " of %" PRId64
+               " products, whose matrices are unsupported; see tokstep inspect",
+               model->left_out, model->left_out + model->products);
 }
 
 static bool run_cases(session *run) {
@@ -202,6 +265,7 @@ static bool run_cases(session *run) {
     bool passed = true;
     for (size_t i = 0; i < run->list.count; i++)
         passed = run_case(run, &run->list.cases[i]) && passed;
+    if (run->model.file && passed && !run->watch.once) print_total(run);
     target_close(&run->on);
     target_close(&run->reference);
     return passed;
@@ -213,5 +277,6 @@ int command_bench(int argc, char **argv) {
         printf(run.json ? "{\"case\":\"%s\"}\n" : "%s\n", run.list.cases[i].name);
     const bool passed = run.only_list || run_cases(&run);
     free(run.list.cases);
+    tks_gguf_close(run.model.file);
     return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
 }

@@ -162,7 +162,7 @@ matrix case_matrix(const bench_case *timed) {
                     .has_planes = timed->terms[TERM_PLANES] > 0};
 }
 
-static void add_shape(case_list *list, const benchmark *of, const char *text) {
+void case_list_add_shape(case_list *list, const benchmark *of, const char *text) {
     bench_case shape;
     if (!parse_shape(of, text, &shape)) return;
     bench_case *grown = realloc(list->cases, (list->count + 1) * sizeof shape);
@@ -186,9 +186,9 @@ void case_list_add(case_list *list, const char *text) {
         for (int i = 0; i < COUNT_OF(benchmarks); i++)
             for (const char *const *name = benchmarks[i]->names; *name; name++)
                 if (exact ? strcmp(text, *name) == 0 : is_prefix(text, *name))
-                    add_shape(list, benchmarks[i], *name);
+                    case_list_add_shape(list, benchmarks[i], *name);
     for (int i = 0; i < COUNT_OF(benchmarks) && list->count == before; i++)
-        add_shape(list, benchmarks[i], text);
+        case_list_add_shape(list, benchmarks[i], text);
     if (list->count == before)
         die("\"%s\" is neither the start of a name in tokstep bench --list nor a shape such as "
             "topk/8x32000/k40/bf16, sample/8x32000/k40-p0.9-t0.7/f32 or matvec/4096x4096/m8/q4_k",

@@ -38,6 +38,9 @@ typedef struct bench_case {
     unsigned given; /* one bit for each term */
     double terms[TERMS];
     tks_type type, second_type;
+    /* Of a model's case: the first matrix that has its shape, and the products per token. */
+    const void *blocks;
+    int64_t count;
 } bench_case;
 
 typedef enum data_order {
@@ -109,5 +112,8 @@ typedef struct case_list {
 /* Adds the case named `text`, or else those that begin with it, or else the shape that it spells,
  * or else dies. */
 void case_list_add(case_list *list, const char *text);
+
+/* Adds nothing unless `text` spells a shape of this benchmark. */
+void case_list_add_shape(case_list *list, const benchmark *of, const char *text);
 
 #endif

@@ -52,6 +52,9 @@ static problem pose(const bench_case *timed, random_state *random) {
         .is_quantized_ahead = timed->terms[TERM_AHEAD] > 0};
     problem posed = matvec_pose(options, timed->batch < 17 ? timed->batch + 1 : 17, 1, random);
     data_fill_normal(posed.logits, posed.distinct * posed.width, 1, random);
+    /* Low matrices give too few outputs for a steady measure of the error. */
+    if (timed->blocks && timed->rows >= posed.matrices[MATVEC_WEIGHTS].distinct)
+        matrix_take_rows(&posed.matrices[MATVEC_WEIGHTS], timed->blocks);
     posed.follows_place = true; /* each call has another matrix */
     return posed;
 }

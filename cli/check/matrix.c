@@ -44,6 +44,14 @@ void matrix_draw(matrix *weights, random_state *random) {
                     weights->kind, random);
 }
 
+void matrix_take_rows(matrix *weights, const void *blocks) {
+    const size_t bytes = weights->row_bytes;
+    for (int64_t i = 0; i < weights->distinct; i++)
+        memcpy(weights->blocks + (size_t)i * bytes,
+               (const char *)blocks + (size_t)(i * weights->rows / weights->distinct) * bytes,
+               bytes);
+}
+
 void matrix_solve(matrix *weights, const target *reference) {
     const int64_t count = weights->distinct * weights->width;
     weights->values = must_allocate((size_t)count, sizeof(float));

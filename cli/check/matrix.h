@@ -22,6 +22,8 @@ typedef struct matrix {
 } matrix;
 
 void matrix_draw(matrix *weights, random_state *random);
+/* Replaces the drawn rows with some that are spread over a real matrix of this shape. */
+void matrix_take_rows(matrix *weights, const void *blocks);
 void matrix_solve(matrix *weights, const target *reference);
 void matrix_destroy(matrix *weights);
 

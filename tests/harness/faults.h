@@ -8,7 +8,8 @@
 #include <tokstep/tokstep.h>
 
 #define EACH_OPERATION(apply)                                                                      \
-    apply(topk) apply(topk_merge) apply(softmax) apply(sample) apply(logprobs) apply(compare)
+    apply(topk) apply(topk_merge) apply(softmax) apply(sample) apply(logprobs) apply(compare)      \
+        apply(quantize) apply(dequantize) apply(embed) apply(unpack) apply(matvec)
 
 /* The linker gives the library's own function the first name. */
 #define DECLARE_FAULTY(name)                                                                       \

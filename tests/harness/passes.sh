@@ -11,5 +11,9 @@ expect 0 '"verified":true}' "$tokstep" bench topk/3x5001/k40/f16 softmax/5x333/b
     --device "$device" --once --json --data descending
 expect 0 '"per_row":true,"verified":true}' "$tokstep" bench sample/3x5001/p0.9-history9 \
     logprobs/3x5001/f16 compare/3x5001/f32-bf16 --device "$device" --once --json --data similar --per-row
+expect 0 '"case":"pack/70x256/q4_k".*"verified":true}' "$tokstep" bench matvec/70x256/m3/q4_k-bf16/gate \
+    matvec/70x64/m17/q2_0/ahead-planes matvec/70x33/m1/f16 matvec/70x32/m2/q5_0/float \
+    quantize/3x64/q8_0-f16 dequantize/3x256/q6_k embed/70x32/m3/q4_0 unpack/70x32/mxfp4-bf16 \
+    pack/70x256/q4_k --device "$device" --once --json
 expect 0 '"case":"softmax/2x3/f32".*"us":.*"floor_us":' \
     "$tokstep" bench softmax/2x3 --device "$device" --json

@@ -15,9 +15,15 @@ expect 0 '"bytes":800,"us":1000,"gb_per_s":0.0008,"floor_us":1000,"floor_ratio":
 expect 0 '"bytes":1200,"us":1000,.*"floor_us":1000' "$faulty" bench compare/2x100/f32-f16 --device cpu --json
 expect 0 '"bytes":800,"us":1000' "$faulty" bench sample/2x100/mask-history9 --device cpu --json
 
+# A product's floor reads the GGUF bytes of both matrices; the others' move all that the call does.
+expect 0 '"bytes":72,"us":1000,.*"floor_us":1000' "$faulty" bench matvec/2x32/m3/q4_0/gate --device cpu --json
+expect 0 '"bytes":164,"us":1000' "$faulty" bench unpack/2x32/q4_0-f16 --device cpu --json
+expect 0 '"bytes":450,"us":1000' "$faulty" bench embed/9x32/m3/q4_0 --device cpu --json
+
 for broken in "inexact_probs topk/2x100/k5" "two_ulps softmax/2x100/bf16" "two_ulps topk/2x2/k2/f16" \
     "narrow_seed sample/2x100/p0.9" "inexact_entropy logprobs/2x100" \
-    "drops_last_shard topk_merge/2x100/k5-shards50"; do
+    "drops_last_shard topk_merge/2x100/k5-shards50" "first_expert matvec/2x32/m1/q4_0" \
+    "one_path matvec/2x32/m1/q4_0/float" "inexact_scale embed/9x32/m1/q8_0"; do
     expect 1 '"verified":false,"reason":' \
         env FAULT="${broken% *}" "$faulty" bench "${broken#* }" --device cpu --json
     case $output in *'us":'*) fail "a wrong kernel was given a time" "$output" ;; esac

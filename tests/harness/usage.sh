@@ -24,12 +24,18 @@ lists "sample/1x151936/k50/f32 sample/1x151936/t0/f32" sample/1x151936/k50 sampl
 lists "sample/2x9/p0.5-m1e-05-mask-history7/f16" sample/2x9/history7-mask-m1e-5-p0.50/f16
 lists "compare/2x9/f16-f32 compare/2x9/f16 sample/2x9/f32" compare/2x9/f16-f32 compare/2x9/f16-f16 \
     sample/2x9
+lists "matvec/14336x4096/m1/q4_k" matvec/14336x4096/m1/q4_k
+lists "matvec/4096x4096/m1/q2_0 matvec/4096x4096/m1/q4_k" matvec/4096
+lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0-bf16/planes-float \
+    unpack/3x5/f16-f32
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
 [ "$("$tokstep" bench --list | wc -l)" -eq 84 ] || fail "bench does not list its 84 cases"
 
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \
-    sample/8x9/k1-k2 sample/8x9/p sample/8x9/k1- sample/8x9/k1.5 sample/8x9/f32-f16 topk_merge/8x9/k2; do
+    sample/8x9/k1-k2 sample/8x9/p sample/8x9/k1- sample/8x9/k1.5 sample/8x9/f32-f16 topk_merge/8x9/k2 \
+    matvec/8x32/q4_0 matvec/8x32/m1 matvec/8x32/m1/q5_1 matvec/8x32/m1-gate/q4_0 pack/8x32/q4_0-f16 \
+    softmax/8x32/q4_0; do
     expect 2 'nor a shape' "$tokstep" bench $shape
 done
 expect 2 'k must be from 1 to 9' "$tokstep" bench topk/1x9/k10
@@ -40,4 +46,10 @@ expect 2 'shards must be from 1 to 1024' "$tokstep" bench topk_merge/1x9/k2-shar
 expect 2 'rows must be from 1 to' "$tokstep" bench softmax/0x9
 expect 2 'width must be from 1 to' "$tokstep" bench softmax/1x99999999999999999999
 expect 2 'needs .* GiB, but' "$tokstep" bench softmax/2000000000x100000 --device cpu
+expect 2 'multiple of 256, the block of q4_k' "$tokstep" bench matvec/8x320/m1/q4_k
+expect 2 'm must be from 1 to' "$tokstep" bench matvec/8x32/m0/q4_0
+expect 2 'planes needs q2_0' "$tokstep" bench matvec/8x64/m1/q4_0/planes
+expect 2 'ahead needs the Q8_0 path' "$tokstep" bench matvec/8x32/m1/f16/ahead
+expect 2 'needs .* GiB, but' "$tokstep" bench matvec/2000000000x8192/m1/q4_0 --device cpu
+expect 2 'need --model' "$tokstep" bench --tokens 2
 expect 2 'must be random, ascending' "$tokstep" bench --data sorted
