@@ -3,15 +3,16 @@
 #     library_tests DEVICE [SUITE...]
 add_executable(library_tests
   main.c testing.c
-  cases.c contexts.c convert.c devices.c draws.c huge.c pages.c refusals.c runtime.c sampling.c
-  sampling_refusals.c scores.c shards.c structs.c threads.c workspace.c)
+  cases.c contexts.c convert.c devices.c draws.c huge.c huge_products.c pages.c
+  product_refusals.c products.c refusals.c runtime.c sampling.c sampling_refusals.c scores.c
+  shards.c structs.c threads.c types.c workspace.c)
 find_package(Threads REQUIRED)
 target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
-  set(suites cases draws refusals runtime sampling scores shards structs threads workspace
-    huge_topk huge_strides huge_sampling)
+  set(suites cases draws products refusals runtime sampling scores shards structs threads workspace
+    huge_topk huge_strides huge_sampling huge_tokens)
   if(device MATCHES ^cpu)
     list(APPEND suites pages)
   else()
@@ -19,6 +20,9 @@ foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
   endif()
   if(NOT device STREQUAL cpu:reference) # it would take a minute
     list(APPEND suites huge_softmax)
+    if(NOT TOKSTEP_SANITIZE)
+      list(APPEND suites huge_weights)
+    endif()
   endif()
   foreach(suite IN LISTS suites)
     tokstep_add_test(library.${suite}.${device} $<TARGET_FILE:library_tests> ${device} ${suite})
@@ -27,7 +31,7 @@ foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
     endif()
   endforeach()
 endforeach()
-foreach(suite convert devices)
+foreach(suite convert devices types)
   tokstep_add_test(library.${suite} $<TARGET_FILE:library_tests> cpu ${suite})
 endforeach()
 

@@ -14,6 +14,7 @@ static const struct {
     {"devices", test_devices},
     {"draws", test_draws},
     {"pages", test_pages},
+    {"products", test_products},
     {"refusals", test_refusals},
     {"runtime", test_runtime},
     {"sampling", test_sampling},
@@ -21,11 +22,14 @@ static const struct {
     {"shards", test_shards},
     {"structs", test_structs},
     {"threads", test_threads},
+    {"types", test_types},
     {"workspace", test_workspace},
     {"huge_topk", test_huge_topk},
     {"huge_strides", test_huge_strides},
     {"huge_sampling", test_huge_sampling},
     {"huge_softmax", test_huge_softmax},
+    {"huge_tokens", test_huge_tokens},
+    {"huge_weights", test_huge_weights},
 };
 
 static bool is_present(const char *device) {

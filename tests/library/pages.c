@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "check/blocks.h"
 #include "testing.h"
 
 enum { OPERANDS = 20, ROOM = 16 << 20, MAX_ROWS = 3 };
@@ -170,6 +171,91 @@ static void floor_copy(const float *values, int64_t vectors) {
     EXPECT(memcmp(args.output, values, (size_t)args.bytes) == 0);
 }
 
+static const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t rows,
+                                         int64_t width) {
+    rooms_taken = 0;
+    tks_weights_args args = weights_args(NULL, type, rows, width);
+    if (has_planes) args.scales = floats_of(rows * width / 64, 0.5f);
+    void *blocks = operand_of(rows, has_planes ? (size_t)width / 4 : blocks_bytes(type, width));
+    random_state random = {(uint64_t)width};
+    if (!has_planes) blocks_fill(blocks, type, rows * width, SCALES_ORDINARY, &random);
+    args.blocks = blocks;
+    must(tks_weights_bytes(on.device, &args, &args.memory_bytes));
+    args.memory = operand_of(1, args.memory_bytes);
+    if (!has_planes) {
+        const tks_dequantize_args widened =
+            dequantize_args(blocks, floats(rows * width), type, rows, width);
+        EXPECT(tks_dequantize(&on.exec, &widened) == TKS_OK);
+    }
+    return device_packed(&args);
+}
+
+static void product(const float *values, const tks_weights *weights, int64_t rows, int64_t width,
+                    int turn) {
+    static const int64_t counts[] = {1, 3, 5, 17};
+    const int64_t tokens = counts[turn / 2 % COUNT_OF(counts)];
+    const tks_type type = all_types[turn % 3];
+    void *x = operand_of(tokens * width, tks_type_size(type));
+    must(tks_convert(x, type, values, TKS_F32, tokens * width));
+    tks_matvec_args args =
+        matvec_args(weights, x, operand_of(tokens * rows, tks_type_size(type)), tokens);
+    args.x_type = args.y_type = type;
+    args.activation = turn % 2 ? TKS_ACTIVATION_FLOAT : TKS_ACTIVATION_Q8_0;
+    args.bias = floats_of(rows, 1);
+    args.residual = operand_of(tokens * rows, tks_type_size(type));
+    if (turn % 5 < 2) {
+        args.gate = weights;
+        args.gate_bias = args.bias;
+    }
+    EXPECT_RUNS(matvec, &args);
+    tks_weights_info info;
+    must(tks_weights_get_info(weights, &info, sizeof info));
+    if (turn % 2 || !is_block_type(info.type)) return;
+    tks_quantize_args ahead = quantize_args(x, operand_of(tokens, blocks_bytes(TKS_Q8_0, width)),
+                                            TKS_Q8_0, tokens, width);
+    ahead.input_type = type;
+    EXPECT(tks_quantize(&on.exec, &ahead) == TKS_OK);
+    args.x = ahead.output;
+    args.x_type = TKS_Q8_0;
+    EXPECT_RUNS(matvec, &args);
+}
+
+/* Embed's first id is just past the last row. */
+static void every_use_of_weights(const float *values, int index, int turn) {
+    static const int64_t heights[] = {1, 7, 16, 17, 35}, blocks[] = {1, 2, 3, 5, 8, 9, 33};
+    const tks_type type = index < WEIGHT_TYPES ? weight_type(index) : TKS_Q2_0;
+    const int64_t rows = heights[turn % COUNT_OF(heights)];
+    const int64_t width = blocks[turn % COUNT_OF(blocks)] * tks_block_width(type);
+    const tks_weights *weights = packed_weights(type, index == WEIGHT_TYPES, rows, width);
+    const tks_type output_type = all_types[turn % 3];
+    const tks_unpack_args unpacked = unpack_args(
+        weights, operand_of(rows * width, tks_type_size(output_type)), output_type, rows);
+    EXPECT(tks_unpack(&on.exec, &unpacked) == TKS_OK);
+    const int32_t *ids = integers_from(3, rows);
+    const tks_embed_args gathered = embed_args(weights, ids, floats(3 * width), 3);
+    EXPECT(tks_embed(&on.exec, &gathered) == TKS_OK);
+    product(values, weights, rows, width, turn);
+    release_memory();
+}
+
+static void quantize(const float *values, tks_type type, int64_t blocks) {
+    const int64_t width = blocks * tks_block_width(type);
+    const tks_type input_type = all_types[blocks % 3];
+    const void *input = start_with(values, 2 * width, input_type);
+    tks_quantize_args args =
+        quantize_args(input, operand_of(2, blocks_bytes(type, width)), type, 2, width);
+    args.input_type = input_type;
+    EXPECT(tks_quantize(&on.exec, &args) == TKS_OK);
+}
+
+static void every_type(const float *values) {
+    static const tks_type targets[] = {TKS_Q8_0, TKS_Q4_0, TKS_Q2_0, TKS_TQ2_0};
+    for (int index = 0; index <= WEIGHT_TYPES; index++)
+        for (int turn = 0; turn < 14; turn++) every_use_of_weights(values, index, index + turn);
+    for (int i = 0; i < COUNT_OF(targets); i++)
+        for (int64_t blocks = 1; blocks <= 9; blocks++) quantize(values, targets[i], blocks);
+}
+
 static void every_operation(const float *values, int64_t width) {
     const int64_t rows = 1 + width % MAX_ROWS;
     for (int i = 0; i < COUNT_OF(all_types); i++) {
@@ -198,6 +284,7 @@ bool test_pages(void) {
     float *values = random_logits(1 << 20, 1);
     for (int side = 0; side < 2; side++) {
         at_end = side;
+        every_type(values);
         for (int64_t width = 1; width <= 140; width++) every_operation(values, width);
         for (int64_t power = 256; power <= 1 << 18; power *= 4)
             for (int64_t width = power - 1; width <= power + 1; width++)

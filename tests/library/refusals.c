@@ -167,5 +167,6 @@ bool test_refusals(void) {
     workspace_refusals();
     zero_rows();
     sampling_refusals();
+    product_refusals();
     return true;
 }

@@ -13,6 +13,7 @@ bool is_untouched(void);
 static inline void *odd_address(void) { return memory + 770; }
 
 void sampling_refusals(void);
+void product_refusals(void);
 
 /* Makes one change to a good call's `args` or `exec`. */
 #define REFUSES(name, change, status, text)                                                        \

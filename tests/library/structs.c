@@ -1,4 +1,5 @@
 /* Argument structs: their defaults, their released layout, and callers with older, shorter ones. */
+#include "check/verdict.h"
 #include "testing.h"
 
 /* Fields may be added at the end; none may move. */
@@ -19,6 +20,26 @@ _Static_assert(offsetof(tks_logprobs_args, ranks) == 56 &&
 _Static_assert(offsetof(tks_compare_args, same_top) == 56 &&
                    offsetof(tks_compare_args, other_stride) == 72,
                "tks_compare_args changed");
+_Static_assert(offsetof(tks_quantize_args, input_type) == 40 &&
+                   offsetof(tks_quantize_args, output_stride) == 56,
+               "tks_quantize_args changed");
+_Static_assert(offsetof(tks_dequantize_args, input_type) == 40 &&
+                   offsetof(tks_dequantize_args, output_stride) == 56,
+               "tks_dequantize_args changed");
+_Static_assert(offsetof(tks_weights_args, experts) == 40 &&
+                   offsetof(tks_weights_args, memory_bytes) == 64,
+               "tks_weights_args changed");
+_Static_assert(offsetof(tks_weights_info, bytes) == 32 &&
+                   offsetof(tks_weights_info, reserved) == 44,
+               "tks_weights_info changed");
+_Static_assert(offsetof(tks_embed_args, ids_type) == 40 && offsetof(tks_embed_args, reserved) == 60,
+               "tks_embed_args changed");
+_Static_assert(offsetof(tks_unpack_args, first_row) == 32 &&
+                   offsetof(tks_unpack_args, reserved) == 60,
+               "tks_unpack_args changed");
+_Static_assert(offsetof(tks_matvec_args, gate) == 56 &&
+                   offsetof(tks_matvec_args, residual_stride) == 112,
+               "tks_matvec_args changed");
 _Static_assert(offsetof(tks_floor_args, bytes) == 24, "tks_floor_args changed");
 _Static_assert(offsetof(tks_exec, flags) == 40, "tks_exec changed");
 _Static_assert(offsetof(tks_device_options, pool) == 32, "tks_device_options changed");
@@ -64,6 +85,30 @@ static void sampling_defaults(void) {
     EXPECT(sample.logits_stride == TKS_DENSE && sample.mask_stride == TKS_DENSE);
     EXPECT(sample.bias_stride == TKS_DENSE && sample.history_stride == TKS_DENSE);
     EXPECT(!sample.temperature_last && !sample.filtered_logprobs && !sample.append_history);
+}
+
+/* The struct has no padding, so each of its bytes has a default. */
+#define EXPECT_DEFAULTS(name, ...)                                                                 \
+    do {                                                                                           \
+        tks_##name##_args args;                                                                    \
+        memset(&args, GARBAGE, sizeof args);                                                       \
+        tks_##name##_init(&args, sizeof args);                                                     \
+        const tks_##name##_args expected = {sizeof args, __VA_ARGS__};                             \
+        EXPECT(first_difference(&args, &expected, sizeof args) == sizeof args);                    \
+    } while (0)
+
+static void product_defaults(void) {
+    EXPECT_DEFAULTS(quantize, .rows = 1, .input_type = TKS_F32, .output_type = TKS_Q8_0,
+                    .input_stride = TKS_DENSE, .output_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(dequantize, .rows = 1, .input_type = TKS_Q8_0, .output_type = TKS_F32,
+                    .input_stride = TKS_DENSE, .output_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(weights, .type = TKS_F32, .experts = 1);
+    EXPECT_DEFAULTS(embed, .tokens = 1, .ids_type = TKS_I32, .output_type = TKS_F32,
+                    .output_stride = TKS_DENSE, .scale = 1);
+    EXPECT_DEFAULTS(unpack, .rows = 1, .output_stride = TKS_DENSE, .output_type = TKS_F16);
+    EXPECT_DEFAULTS(matvec, .tokens = 1, .x_type = TKS_F32, .y_type = TKS_F32,
+                    .activation = TKS_ACTIVATION_Q8_0, .gate_function = TKS_SILU,
+                    .x_stride = TKS_DENSE, .y_stride = TKS_DENSE, .residual_stride = TKS_DENSE);
 }
 
 /* Declares `args` as a caller whose header ends at `bytes` would. */
@@ -151,6 +196,69 @@ static void shorter_compare(size_t size) {
     release_memory();
 }
 
+static void shorter_quantize(size_t size) {
+    SHORTER(quantize, size);
+    args.input = ON_DEVICE(float, 127, -2, [31] = 0);
+    args.output = device_zeros(34);
+    args.width = 32;
+    RUN(quantize, &args);
+    EXPECT(HOLDS(args.output, int8_t, 0x00, 0x3c, 127, -2));
+    release_memory();
+}
+
+static void shorter_dequantize(size_t size) {
+    SHORTER(dequantize, size);
+    args.input = ON_DEVICE(int8_t, 0x00, 0x3c, 127, -2, [33] = 0);
+    args.output = device_zeros(32 * sizeof(float));
+    args.width = 32;
+    RUN(dequantize, &args);
+    EXPECT(HOLDS(args.output, float, 127, -2));
+    release_memory();
+}
+
+static void shorter_weights(size_t size) {
+    SHORTER(weights, size);
+    args.blocks = logits;
+    args.rows = 2;
+    args.width = 3;
+    tks_weights_info info;
+    memset(&info, GARBAGE, sizeof info);
+    const size_t known = offsetof(tks_weights_info, bytes);
+    EXPECT(tks_weights_get_info(device_packed(&args), &info, known) == TKS_OK);
+    EXPECT(info.size == known && info.rows == 2 && info.width == 3 && info.experts == 1);
+    EXPECT(is_garbage_from(&info, known, sizeof info));
+    release_memory();
+}
+
+static void shorter_embed(size_t size) {
+    SHORTER(embed, size);
+    args.weights = device_weights(logits, TKS_F32, 2, 3);
+    args.ids = ON_DEVICE(int32_t, 1);
+    args.output = device_zeros(sizeof logits);
+    RUN(embed, &args);
+    EXPECT(HOLDS(args.output, float, 5, 3, 4, 0));
+    release_memory();
+}
+
+static void shorter_unpack(size_t size) {
+    SHORTER(unpack, size);
+    args.weights = device_weights(logits, TKS_F32, 2, 3);
+    args.output = device_zeros(sizeof logits);
+    RUN(unpack, &args);
+    EXPECT(HOLDS(args.output, uint16_t, 0, 0x4000, 0x3c00, 0));
+    release_memory();
+}
+
+static void shorter_matvec(size_t size) {
+    SHORTER(matvec, size);
+    args.weights = device_weights(logits, TKS_F32, 2, 3);
+    args.x = ON_DEVICE(float, 1, 2, 4);
+    args.y = device_zeros(sizeof logits);
+    RUN(matvec, &args);
+    EXPECT(HOLDS(args.y, float, 8, 27, 0));
+    release_memory();
+}
+
 static void shorter_others(void) {
     tks_exec exec;
     memset(&exec, GARBAGE, sizeof exec);
@@ -184,12 +292,19 @@ static void shorter_others(void) {
 bool test_structs(void) {
     defaults();
     sampling_defaults();
+    product_defaults();
     EVERY_SIZE(topk, probs);
     EVERY_SIZE(topk_merge, probs);
     EVERY_SIZE(softmax, type);
     EVERY_SIZE(sample, logprobs);
     EVERY_SIZE(logprobs, ranks);
     EVERY_SIZE(compare, same_top);
+    EVERY_SIZE(quantize, input_type);
+    EVERY_SIZE(dequantize, input_type);
+    EVERY_SIZE(weights, experts);
+    EVERY_SIZE(embed, tokens);
+    EVERY_SIZE(unpack, rows);
+    EVERY_SIZE(matvec, tokens);
     shorter_others();
     return true;
 }

@@ -17,6 +17,8 @@ typedef struct block {
 
 static block blocks[MAX_BLOCKS];
 static int block_count;
+static tks_weights *packed[MAX_BLOCKS];
+static int packed_count;
 
 bool expect_true(bool condition, const char *text, const char *file, int line) {
     if (!condition && ++failures <= 20) printf("%s:%d: expected %s\n", file, line, text);
@@ -51,6 +53,7 @@ static const block *block_at(const void *address) {
 
 void release_memory(void) {
     must(tks_synchronize(&on.exec));
+    while (packed_count > 0) tks_weights_destroy(packed[--packed_count]);
     while (block_count > 0) {
         const block *last = &blocks[--block_count];
         if (last->buffer)
@@ -128,6 +131,17 @@ float device_value(const void *array, int64_t index, tks_type type) {
     return value;
 }
 
+const tks_weights *device_packed(const tks_weights_args *args) {
+    if (packed_count == MAX_BLOCKS) die("a test holds more than %d weights", MAX_BLOCKS);
+    must(tks_weights_create(&on.exec, args, &packed[packed_count]));
+    return packed[packed_count++];
+}
+
+const tks_weights *device_weights(const void *source, tks_type type, int64_t rows, int64_t width) {
+    const tks_weights_args args = weights_args(source, type, rows, width);
+    return device_packed(&args);
+}
+
 tks_topk_args topk_args(const void *logits, tks_type type, int64_t rows, int64_t vocab, int64_t k) {
     tks_topk_args args;
     tks_topk_init(&args, sizeof args);
@@ -189,6 +203,71 @@ tks_compare_args compare_args(const void *base, const void *other, tks_type type
     args.base_type = args.other_type = type;
     args.rows = rows;
     args.vocab = vocab;
+    return args;
+}
+
+tks_quantize_args quantize_args(const void *input, void *output, tks_type output_type, int64_t rows,
+                                int64_t width) {
+    tks_quantize_args args;
+    tks_quantize_init(&args, sizeof args);
+    args.input = input;
+    args.output = output;
+    args.output_type = output_type;
+    args.rows = rows;
+    args.width = width;
+    return args;
+}
+
+tks_dequantize_args dequantize_args(const void *input, void *output, tks_type input_type,
+                                    int64_t rows, int64_t width) {
+    tks_dequantize_args args;
+    tks_dequantize_init(&args, sizeof args);
+    args.input = input;
+    args.output = output;
+    args.input_type = input_type;
+    args.rows = rows;
+    args.width = width;
+    return args;
+}
+
+tks_weights_args weights_args(const void *source, tks_type type, int64_t rows, int64_t width) {
+    tks_weights_args args;
+    tks_weights_init(&args, sizeof args);
+    args.blocks = source;
+    args.type = type;
+    args.rows = rows;
+    args.width = width;
+    return args;
+}
+
+tks_embed_args embed_args(const tks_weights *weights, const void *ids, void *output,
+                          int64_t tokens) {
+    tks_embed_args args;
+    tks_embed_init(&args, sizeof args);
+    args.weights = weights;
+    args.ids = ids;
+    args.output = output;
+    args.tokens = tokens;
+    return args;
+}
+
+tks_unpack_args unpack_args(const tks_weights *weights, void *output, tks_type type, int64_t rows) {
+    tks_unpack_args args;
+    tks_unpack_init(&args, sizeof args);
+    args.weights = weights;
+    args.output = output;
+    args.output_type = type;
+    args.rows = rows;
+    return args;
+}
+
+tks_matvec_args matvec_args(const tks_weights *weights, const void *x, void *y, int64_t tokens) {
+    tks_matvec_args args;
+    tks_matvec_init(&args, sizeof args);
+    args.weights = weights;
+    args.x = x;
+    args.y = y;
+    args.tokens = tokens;
     return args;
 }
 

@@ -18,8 +18,11 @@ bool test_draws(void);
 bool test_huge_sampling(void);
 bool test_huge_softmax(void);
 bool test_huge_strides(void);
+bool test_huge_tokens(void);
 bool test_huge_topk(void);
+bool test_huge_weights(void);
 bool test_pages(void);
+bool test_products(void);
 bool test_refusals(void);
 bool test_runtime(void);
 bool test_sampling(void);
@@ -27,6 +30,7 @@ bool test_scores(void);
 bool test_shards(void);
 bool test_structs(void);
 bool test_threads(void);
+bool test_types(void);
 bool test_workspace(void);
 
 extern target on;
@@ -55,6 +59,8 @@ void device_write(void *address, const void *host, size_t bytes);
 void device_read(void *host, const void *address, size_t bytes);
 float device_value(const void *array, int64_t index, tks_type type);
 bool device_holds(const void *address, const void *expected, size_t bytes);
+const tks_weights *device_packed(const tks_weights_args *args);
+const tks_weights *device_weights(const void *source, tks_type type, int64_t rows, int64_t width);
 void release_memory(void);
 
 /* For arrays that are spelled out: ON_DEVICE(int32_t, 4, 5), HOLDS(address, int32_t, 4, 5). */
@@ -74,6 +80,15 @@ tks_sample_args sample_args(const void *logits, tks_type type, int64_t rows, int
 tks_logprobs_args logprobs_args(const void *logits, tks_type type, int64_t rows, int64_t vocab);
 tks_compare_args compare_args(const void *base, const void *other, tks_type type, int64_t rows,
                               int64_t vocab);
+tks_quantize_args quantize_args(const void *input, void *output, tks_type output_type, int64_t rows,
+                                int64_t width);
+tks_dequantize_args dequantize_args(const void *input, void *output, tks_type input_type,
+                                    int64_t rows, int64_t width);
+tks_weights_args weights_args(const void *source, tks_type type, int64_t rows, int64_t width);
+tks_embed_args embed_args(const tks_weights *weights, const void *ids, void *output,
+                          int64_t tokens);
+tks_unpack_args unpack_args(const tks_weights *weights, void *output, tks_type type, int64_t rows);
+tks_matvec_args matvec_args(const tks_weights *weights, const void *x, void *y, int64_t tokens);
 
 /* Grows the workspace for a call. */
 #define RESERVE(name, args)                                                                        \

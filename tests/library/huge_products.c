@@ -1,0 +1,92 @@
+/* Quantizing, packed weights and the product past 2^31 elements. */
+#include "check/blocks.h"
+#include "testing.h"
+
+/* Three tokens that lie far apart go through every operation. Token i holds 127 * 2^i. */
+bool test_huge_tokens(void) {
+    enum { TOKENS = 3, WIDTH = 32, PLACES = 6 };
+    const int64_t gap = (INT64_C(1) << 31) + 3;
+    uint16_t *memory = device_sparse_zeros((size_t)(2 * gap + PLACES * WIDTH) * sizeof *memory, 0);
+    if (!memory) return false;
+    uint16_t *x = memory, *blocks = x + WIDTH, *restored = blocks + WIDTH, *y = restored + WIDTH;
+    unsigned char rows[TOKENS][34];
+    for (int i = 0; i < TOKENS; i++) {
+        memset(rows[i], 127, sizeof rows[i]);
+        memcpy(rows[i], &(uint16_t){0x3c00 + 0x400 * i}, 2);
+    }
+    const tks_weights *weights = device_weights(rows, TKS_Q8_0, TOKENS, WIDTH);
+
+    tks_unpack_args unpacked = unpack_args(weights, x, TKS_BF16, TOKENS);
+    unpacked.output_stride = gap;
+    RUN(unpack, &unpacked);
+    tks_quantize_args quantized = quantize_args(x, blocks, TKS_Q8_0, TOKENS, WIDTH);
+    quantized.input_type = TKS_BF16;
+    quantized.input_stride = gap;
+    quantized.output_stride = 2 * gap;
+    RUN(quantize, &quantized);
+    tks_dequantize_args widened = dequantize_args(blocks, restored, TKS_Q8_0, TOKENS, WIDTH);
+    widened.output_type = TKS_BF16;
+    widened.input_stride = 2 * gap;
+    widened.output_stride = gap;
+    RUN(dequantize, &widened);
+    tks_embed_args gathered = embed_args(weights, ON_DEVICE(int32_t, 0, 1, 2), y, TOKENS);
+    gathered.output_type = TKS_BF16;
+    gathered.output_stride = gap;
+    gathered.scale = 4096;
+    RUN(embed, &gathered);
+
+    tks_matvec_args product = matvec_args(weights, restored, y, TOKENS);
+    product.x_type = product.y_type = TKS_BF16;
+    product.x_stride = product.y_stride = product.residual_stride = gap;
+    product.residual = y;
+    RUN(matvec, &product);
+    /* 127 * 127 * 32 + 127 * 4096, rounded to bf16. */
+    for (int i = 0; i < TOKENS; i++)
+        EXPECT(device_value(y + i * gap, 0, TKS_BF16) == (float)(253 * 4096 << i));
+    return true;
+}
+
+/* All weights are zero but the last block's, which are 1. */
+static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t rows) {
+    enum { WIDTH = 4096 };
+    const size_t bytes = (size_t)(experts * rows) * blocks_bytes(type, WIDTH);
+    char *source = device_sparse_zeros(bytes, bytes);
+    if (!source) return false;
+    unsigned char block[64] = {0x00, 0x3c};
+    memset(block + 2, code, sizeof block - 2);
+    device_write(source + bytes - tks_block_bytes(type), block, tks_block_bytes(type));
+    tks_weights_args packing = weights_args(source, type, rows, WIDTH);
+    packing.experts = experts;
+    const tks_weights *weights = device_packed(&packing);
+
+    static float x[WIDTH];
+    x[WIDTH - 1] = 127;
+    tks_matvec_args product = matvec_args(weights, device_copy(x, sizeof x),
+                                          device_zeros((size_t)rows * sizeof(float)), 1);
+    product.expert = experts - 1;
+    RUN(matvec, &product);
+    EXPECT(device_value(product.y, rows - 1, TKS_F32) == 127);
+    EXPECT(device_value(product.y, rows - 2, TKS_F32) == 0);
+    tks_unpack_args unpacked = unpack_args(weights, device_zeros(sizeof x), TKS_F32, 1);
+    unpacked.first_row = rows - 1;
+    unpacked.expert = experts - 1;
+    RUN(unpack, &unpacked);
+    EXPECT(device_value(unpacked.output, WIDTH - 1, TKS_F32) == 1);
+    if (experts == 1) {
+        const tks_embed_args gathered =
+            embed_args(weights, ON_DEVICE(int32_t, (int32_t)rows - 1), device_zeros(sizeof x), 1);
+        RUN(embed, &gathered);
+        EXPECT(device_value(gathered.output, WIDTH - 1, TKS_F32) == 1);
+    }
+    release_memory();
+    return true;
+}
+
+/* On a GPU also past 2^32 bytes, in one matrix and in a stack. */
+bool test_huge_weights(void) {
+    if (!last_block_differs(TKS_Q2_0, 0xaa, 1, (1 << 19) + 17)) return false;
+    if (on_cpu()) return true;
+    last_block_differs(TKS_Q8_0, 1, 1, (1 << 20) + 17);
+    last_block_differs(TKS_Q8_0, 1, 257, 4096);
+    return true;
+}
