@@ -1,16 +1,24 @@
 # The SIMD kernels: the same sources, compiled once per instruction set over simd/<isa>.h.
-function(tokstep_add_isa isa)
-  set(target tokstep_${isa})
-  add_library(${target} OBJECT adjust.c compare.c floor.c install.c logprobs.c pool.c sample.c
-    sample_passes.c select.c softmax.c softmax_narrow.c sort.c topk.c)
+function(tokstep_add_objects target isa flags)
+  add_library(${target} OBJECT ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
   target_compile_definitions(${target} PRIVATE TKS_ISA=${isa} TKS_ISA_HEADER="cpu/simd/${isa}.h"
-    $<$<BOOL:${TOKSTEP_SANITIZE}>:TKS_SANITIZE>)
+    TKS_ISA_WORDS_HEADER="cpu/simd/${isa}_words.h" $<$<BOOL:${TOKSTEP_SANITIZE}>:TKS_SANITIZE>)
   # Instrumented, these take a quarter as long to compile at -O1 as at -O2.
-  target_compile_options(${target} PRIVATE ${ARGN} $<$<BOOL:${TOKSTEP_SANITIZE}>:-O1>)
+  target_compile_options(${target} PRIVATE ${flags} $<$<BOOL:${TOKSTEP_SANITIZE}>:-O1>)
   foreach(library tokstep tokstep_static)
     target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
   endforeach()
+endfunction()
+
+# The kernels of packed weights may need more than the others, and are installed only where it is.
+function(tokstep_add_isa isa)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS;PRODUCT_FLAGS")
+  tokstep_add_objects(tokstep_${isa} ${isa} "${arg_FLAGS}" adjust.c compare.c floor.c install.c
+    logprobs.c pool.c sample.c sample_passes.c select.c softmax.c softmax_narrow.c sort.c topk.c)
+  tokstep_add_objects(tokstep_${isa}_products ${isa} "${arg_FLAGS};${arg_PRODUCT_FLAGS}"
+    products/activations.c products/decode.c products/expand.c products/float_product.c
+    products/integer_product.c products/matvec.c products/pack.c)
 endfunction()
 
 # Lets the compiler vectorize the penalties' one definition, which has branches. No value changes.
@@ -23,6 +31,7 @@ if(TOKSTEP_SIMD AND TOKSTEP_TARGETS_X86_64)
   target_sources(tokstep_objects PRIVATE x86.c)
   target_compile_definitions(tokstep_objects PRIVATE TKS_WITH_X86)
   set(avx2_flags -mavx2 -mfma -mf16c -mpopcnt)
-  tokstep_add_isa(avx2 ${avx2_flags})
-  tokstep_add_isa(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  tokstep_add_isa(avx2 FLAGS ${avx2_flags})
+  tokstep_add_isa(avx512 FLAGS ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+    PRODUCT_FLAGS -mavx512vnni)
 endif()

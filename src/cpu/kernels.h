@@ -15,6 +15,14 @@ size_t PER_ISA(logprobs_workspace)(const tks_device *device, const tks_logprobs_
 tks_status PER_ISA(logprobs)(const tks_exec *exec, const tks_logprobs_args *args);
 size_t PER_ISA(compare_workspace)(const tks_device *device, const tks_compare_args *args);
 tks_status PER_ISA(compare)(const tks_exec *exec, const tks_compare_args *args);
+tks_status PER_ISA(quantize_q8_0)(const tks_exec *exec, const tks_quantize_args *args);
+size_t PER_ISA(matrix_bytes)(const tks_weights *weights);
+tks_status PER_ISA(pack)(const tks_exec *exec, const tks_weights *weights,
+                         const tks_weights_args *source);
+tks_status PER_ISA(embed)(const tks_exec *exec, const tks_embed_args *args);
+tks_status PER_ISA(unpack)(const tks_exec *exec, const tks_unpack_args *args);
+size_t PER_ISA(matvec_workspace)(const tks_device *device, const tks_matvec_args *args);
+tks_status PER_ISA(matvec)(const tks_exec *exec, const tks_matvec_args *args);
 tks_status PER_ISA(floor)(const tks_exec *exec, const tks_floor_args *args);
 
 #endif

@@ -26,6 +26,7 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define ROLLED _Pragma("GCC unroll 1") /* Copies of this loop would only slow the build. */
 
 /* tks_cpu_NAME_ISA: a symbol that each compilation of a kernel has its own copy of. */
 #define PER_ISA(name) PER_ISA_EXPAND(name, TKS_ISA)

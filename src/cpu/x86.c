@@ -25,3 +25,8 @@ bool tks_cpu_has_avx512(void) {
     return supports(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL,
                     STATE_AVX | STATE_AVX512);
 }
+
+bool tks_cpu_has_products_avx512(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ecx, bit_AVX512VNNI);
+}

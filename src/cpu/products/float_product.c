@@ -1,0 +1,138 @@
+/* The float path. Each row's sum takes its columns in order, so the processor's parallelism comes
+ * from several strips and tokens at once, and each weight that is converted serves four tokens.
+ */
+#include "cpu/products/product.h"
+
+enum {
+    TILE_STRIPS = REGISTERS / 2 / FLOAT_TILE_TOKENS, /* whose sums fill half the registers */
+    TILES = -1                                       /* in place of a float type */
+};
+
+typedef struct sum_tile {
+    vf sums[FLOAT_TILE_TOKENS][STREAMS];
+} sum_tile;
+
+INLINE void add_column(int strips, int tokens, const vf *weights, const float_group *x,
+                       int64_t column, sum_tile *to) {
+    UNROLL
+    for (int token = 0; token < tokens; token++) {
+        const vf value = vf_set(x[token].values[column]);
+        UNROLL
+        for (int s = 0; s < strips; s++)
+            to->sums[token][s] = vf_fma(weights[s], value, to->sums[token][s]);
+    }
+}
+
+INLINE void add_floats(tks_type type, int strips, int tokens, const void *const *groups,
+                       const float_group *x, sum_tile *to) {
+    const int64_t step = LINE_BYTES / (LANES * tks_element_bytes(type));
+    ROLLED
+    for (int64_t first = 0; first < GROUP; first += step) {
+        UNROLL
+        for (int64_t i = 0; i < step; i++) {
+            vf weights[STREAMS];
+            UNROLL
+            for (int s = 0; s < strips; s++) {
+                const char *at = tks_element(groups[s], type, (first + i) * LANES);
+                if (i == 0) prefetch_stream(at, LINE_BYTES);
+                weights[s] = vf_load(at, type);
+            }
+            add_column(strips, tokens, weights, x, first + i, to);
+        }
+    }
+}
+
+INLINE void add_tiles(int strips, int tokens, const void *const *groups, float zero,
+                      const float_group *x, sum_tile *to) {
+    ROLLED
+    for (int64_t half = 0; half < 2; half++) {
+        const tile *tiles[STREAMS];
+        vf offsets[STREAMS];
+        UNROLL
+        for (int s = 0; s < strips; s++) {
+            tiles[s] = groups[s];
+            offsets[s] = vf_fma(vf_set(-zero) - tiles[s]->shift, tiles[s]->scales[half],
+                                tiles[s]->minimums[half]);
+        }
+        ROLLED
+        for (int64_t quad = 0; quad < 4; quad++) {
+            UNROLL
+            for (int64_t byte = 0; byte < 4; byte++) {
+                vf weights[STREAMS];
+                UNROLL
+                for (int s = 0; s < strips; s++) {
+                    /* A load that starts `byte` later saves a shift. Scales follow the last. */
+                    const char *at = (const char *)tiles[s] + (4 * half + quad) * sizeof(vw);
+                    weights[s] = vf_fma(vw_to_float(vw_load(at + byte) & 255),
+                                        tiles[s]->scales[half], offsets[s]);
+                }
+                add_column(strips, tokens, weights, x, 16 * half + 4 * byte + quad, to);
+            }
+        }
+    }
+}
+
+/* Adds a block's groups, which are `step` bytes apart, for some of the strips and tokens. */
+INLINE void add_block(tks_type type, int strips, int tokens, const layout *form,
+                      const char *const *blocks, const float_group *x, int64_t x_step, vf *sums) {
+    const int64_t step =
+        type == TILES ? (int64_t)sizeof(tile) : (int64_t)GROUP * LANES * tks_element_bytes(type);
+    sum_tile kept;
+    UNROLL
+    for (int i = 0; i < tokens * strips; i++)
+        kept.sums[i / strips][i % strips] = sums[i / strips * STREAMS + i % strips];
+    ROLLED
+    for (int64_t group = 0; group < form->groups; group++, x += x_step) {
+        const void *groups[STREAMS];
+        UNROLL
+        for (int s = 0; s < strips; s++) groups[s] = blocks[s] + group * step;
+        if (type == TILES)
+            add_tiles(strips, tokens, groups, (float)form->zero, x, &kept);
+        else
+            add_floats(type, strips, tokens, groups, x, &kept);
+    }
+    UNROLL
+    for (int i = 0; i < tokens * strips; i++)
+        sums[i / strips * STREAMS + i % strips] = kept.sums[i / strips][i % strips];
+}
+
+INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
+                           int64_t first_block, int64_t end_block, vf *sums) {
+    const layout *form = &layouts[job->number];
+    const block_decoder decode = PER_ISA(decoder_of)(job->number);
+    const int64_t tokens = stored_tokens(TKS_ACTIVATION_FLOAT, job->tokens);
+    const int64_t bytes = block_bytes(form);
+    tile tiles[STREAMS][WIDE_GROUPS];
+    for (int64_t index = first_block; index < end_block; index++) {
+        const float_group *x =
+            (const float_group *)job->activations + index * form->groups * tokens;
+        const char *blocks[STREAMS];
+        for (int64_t s = 0; s < STREAMS; s++) {
+            blocks[s] = rows->strips[s] + index * bytes;
+            if (type != TILES) continue;
+            prefetch_stream(blocks[s], bytes);
+            decode(blocks[s], &job->book, tiles[s]);
+            blocks[s] = (const char *)tiles[s];
+        }
+        if (tokens == 1) {
+            add_block(type, STREAMS, 1, form, blocks, x, 1, sums);
+            continue;
+        }
+        for (int64_t token = 0; token < tokens; token += FLOAT_TILE_TOKENS) {
+            for (int64_t s = 0; s < rows->count; s += TILE_STRIPS)
+                add_block(type, TILE_STRIPS, FLOAT_TILE_TOKENS, form, blocks + s, x + token, tokens,
+                          sums + token * STREAMS + s);
+        }
+    }
+}
+
+static void multiply(const product *job, const panel *rows, int64_t first_block, int64_t end_block,
+                     vf *sums) {
+    const tks_type type = job->args->weights->type;
+    if (tks_type_is_float(type))
+        WITH_TYPE(type, multiply_panel, job, rows, first_block, end_block, sums);
+    else
+        multiply_panel(TILES, job, rows, first_block, end_block, sums);
+}
+
+panel_kernel PER_ISA(float_kernel)(const product *job) { return multiply; }

@@ -1,0 +1,136 @@
+/* Shares a product's strips among threads, and finishes their sums. A row is summed by one lane of
+ * one thread, in the order of its columns, so no schedule changes its bits. */
+#include "cpu/exponential.h"
+#include "cpu/kernels.h"
+#include "cpu/products/product.h"
+#include "cpu/schedule.h"
+
+enum {
+    SEGMENT_GROUPS = 64,   /* are summed in f32, and then in double: no width adds to the error */
+    WEIGHTS_PER_LOGIT = 16 /* that take about as long */
+};
+
+typedef union panel_sums {
+    vf vectors[PASS_TOKENS * STREAMS];
+    float lanes[PASS_TOKENS * STREAMS * LANES];
+} panel_sums;
+
+static void sum_panel(const product *job, const tks_weights *weights, const int64_t *strips,
+                      int64_t count, panel_sums *sums) {
+    const tks_matvec_args *args = job->args;
+    const layout *form = &layouts[job->number];
+    const panel_kernel kernel = args->activation == TKS_ACTIVATION_Q8_0
+                                    ? PER_ISA(integer_kernel)(job)
+                                    : PER_ISA(float_kernel)(job);
+    const int64_t blocks = strip_blocks(form, weights->width), step = SEGMENT_GROUPS / form->groups;
+    const int64_t lanes = stored_tokens(args->activation, job->tokens) * STREAMS * LANES;
+    const int64_t bytes = strip_bytes(form, weights->width);
+    panel rows = {.count = count};
+    for (int64_t s = 0; s < STREAMS; s++)
+        rows.strips[s] = tks_matrix(weights, args->expert) + strips[min_i64(s, count - 1)] * bytes;
+
+    double totals[PASS_TOKENS * STREAMS * LANES];
+    memset(totals, 0, (size_t)lanes * sizeof *totals);
+    for (int64_t first = 0; first < blocks; first += step) {
+        memset(sums, 0, (size_t)lanes * sizeof(float));
+        kernel(job, &rows, first, min_i64(first + step, blocks), sums->vectors);
+        for (int64_t i = 0; i < lanes; i++) totals[i] += sums->lanes[i];
+    }
+    for (int64_t i = 0; i < lanes; i++) sums->lanes[i] = (float)totals[i];
+}
+
+/* Both functions are g times a sigmoid, which is taken from the side that cannot overflow. */
+INLINE vf open_gate(tks_gate_function function, vf g) {
+    const double sqrt_8_over_pi = 1.5957691216057308;
+    const vf slope = function == TKS_SILU
+                         ? vf_set((float)LOG2_E)
+                         : vf_fma(g * g, vf_set((float)(0.044715 * sqrt_8_over_pi * LOG2_E)),
+                                  vf_set((float)(sqrt_8_over_pi * LOG2_E)));
+    const vf minus_magnitude = (vf)((vw)(g * slope) | 0x80000000);
+    const vf small = product_of(power_factors(FINEST, cut_off(minus_magnitude)));
+    const vf one = vf_set(EXP_GAIN);
+    return g * (vf_where_at_least(g, vf_set(0), one, small) / (one + small));
+}
+
+INLINE vf add_bias(vf sums, const float *bias, int64_t row, int64_t rows) {
+    if (bias) sums += vf_load_within(bias, TKS_F32, row, rows);
+    return sums;
+}
+
+static void finish(const tks_matvec_args *args, int64_t token, int64_t row, vf sums,
+                   const vf *gates) {
+    const int64_t rows = args->weights->rows;
+    vf y = add_bias(sums, args->bias, row, rows);
+    if (gates) y *= open_gate(args->gate_function, add_bias(*gates, args->gate_bias, row, rows));
+    if (args->residual) {
+        const void *residual =
+            tks_element(args->residual, args->y_type, token * args->residual_stride);
+        y += WITH_TYPE(args->y_type, load_within, residual, row, rows);
+    }
+    WITH_TYPE(args->y_type, store_rounded, args->y, token * args->y_stride + row, y,
+              min_i64(LANES, rows - row));
+}
+
+/* Each stream takes its own run of the strips, so that it reads on without a jump. */
+void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t end_strip) {
+    const tks_matvec_args *args = job->args;
+    const int64_t run = divide_up(end_strip - first_strip, STREAMS);
+    for (int64_t first = first_strip; first < first_strip + run; first++) {
+        int64_t strips[STREAMS] = {0}, count = 0;
+        for (int64_t strip = first; strip < end_strip; strip += run) strips[count++] = strip;
+        panel_sums sums, gates;
+        sum_panel(job, args->weights, strips, count, &sums);
+        if (args->gate) sum_panel(job, args->gate, strips, count, &gates);
+        for (int64_t token = 0; token < job->tokens; token++) {
+            for (int64_t s = 0; s < count; s++)
+                finish(args, job->first_token + token, strips[s] * LANES,
+                       sums.vectors[token * STREAMS + s],
+                       args->gate ? &gates.vectors[token * STREAMS + s] : NULL);
+        }
+    }
+}
+
+typedef struct shared_product {
+    product job;
+    int64_t strips, item_strips;
+} shared_product;
+
+static void prepare_range(const void *job, int64_t first, int64_t end, int64_t worker) {
+    PER_ISA(prepare_activations)(job, first, end);
+}
+
+static void multiply_range(const void *opaque, int64_t first, int64_t end, int64_t worker) {
+    const shared_product *all = opaque;
+    const int64_t end_strip = min_i64(end * all->item_strips, all->strips);
+    PER_ISA(multiply_strips)(&all->job, first * all->item_strips, end_strip);
+}
+
+size_t PER_ISA(matvec_workspace)(const tks_device *device, const tks_matvec_args *args) {
+    const int64_t groups =
+        divide_up(args->weights->width, (int64_t)NARROW_GROUPS * GROUP) * NARROW_GROUPS;
+    const int64_t tokens = stored_tokens(TKS_ACTIVATION_FLOAT, min_i64(args->tokens, PASS_TOKENS));
+    return workspace_for((size_t)(groups * tokens) * sizeof(float_group));
+}
+
+tks_status PER_ISA(matvec)(const tks_exec *exec, const tks_matvec_args *args) {
+    const tks_device *device = exec->device;
+    const tks_weights *weights = args->weights;
+    shared_product all = {.job = {args, .number = layout_of(weights)},
+                          .strips = divide_up(weights->rows, LANES)};
+    product *job = &all.job;
+    const layout *form = &layouts[job->number];
+    const int64_t groups = strip_blocks(form, weights->width) * form->groups;
+    job->activations = scratch_of(exec);
+    PER_ISA(fill_codebook)(form, &job->book);
+    /* Whole panels, unless they are too few to share evenly. */
+    all.item_strips = all.strips >= 4 * (int64_t)STREAMS * device->info.processors ? STREAMS : 1;
+    for (; job->first_token < args->tokens; job->first_token += PASS_TOKENS) {
+        job->tokens = min_i64(args->tokens - job->first_token, PASS_TOKENS);
+        const int64_t item_weights =
+            all.item_strips * LANES * groups * GROUP * (args->gate ? 2 : 1);
+        run_ranges(device, groups, job->tokens * GROUP, prepare_range, job);
+        run_ranges(device, divide_up(all.strips, all.item_strips),
+                   item_weights * (job->tokens + 1) / 2 / WEIGHTS_PER_LOGIT, multiply_range, &all);
+    }
+    return TKS_OK;
+}

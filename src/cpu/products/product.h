@@ -1,0 +1,64 @@
+/* The steps of a product, for the operations that are built from them: prepare a few tokens once,
+ * then multiply any ranges of rows by them, on any threads. */
+#ifndef TKS_CPU_PRODUCTS_PRODUCT_H
+#define TKS_CPU_PRODUCTS_PRODUCT_H
+
+#include "core/device.h"
+#include "cpu/products/decode.h"
+
+enum {
+    PASS_TOKENS = 16,
+    FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once */
+    STREAMS = 4, /* a core reads a third faster from several distant places than from one */
+    PREFETCH_BYTES = 1536
+};
+
+/* A token's group on the Q8_0 path, in column_order. A layout's parts each have an offset: the sum
+ * of their codes where it has minimums, or else that times the scale and times -zero. */
+typedef struct quantized_group {
+    int8_t codes[GROUP];
+    float scale, offsets[2], unused;
+} quantized_group;
+
+typedef struct float_group {
+    float values[GROUP];
+} float_group;
+
+typedef struct product {
+    const tks_matvec_args *args;
+    int64_t first_token, tokens; /* at most PASS_TOKENS */
+    layout_number number;
+    void *activations; /* [groups, stored_tokens] of the path's groups; zeros fill the last block */
+    codebook book;
+} product;
+
+INLINE int64_t stored_tokens(tks_activation path, int64_t tokens) {
+    if (path == TKS_ACTIVATION_Q8_0 || tokens == 1) return tokens;
+    return divide_up(tokens, FLOAT_TILE_TOKENS) * FLOAT_TILE_TOKENS;
+}
+
+/* Fills job->activations for a range of groups. */
+void PER_ISA(prepare_activations)(const product *job, int64_t first_group, int64_t end_group);
+
+/* Writes the outputs of a range of strips. */
+void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t end_strip);
+
+/* Strips that are read side by side. Those beyond `count` repeat the last. */
+typedef struct panel {
+    const char *strips[STREAMS];
+    int64_t count;
+} panel;
+
+/* Adds the products of a range of blocks to sums[token * STREAMS + strip]. */
+typedef void (*panel_kernel)(const product *job, const panel *rows, int64_t first_block,
+                             int64_t end_block, vf *sums);
+
+panel_kernel PER_ISA(integer_kernel)(const product *job);
+panel_kernel PER_ISA(float_kernel)(const product *job);
+
+/* Starts to fetch what a stream will need as many bytes of after a while. */
+INLINE void prefetch_stream(const char *at, int64_t bytes) {
+    prefetch(at, TKS_F16, PREFETCH_BYTES / 2, divide_up(bytes, 2));
+}
+
+#endif
