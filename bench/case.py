@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import tokstep
 import torch
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_NAME = re.compile(r"(\w+)/([1-9]\d*)x([1-9]\d*)(?:/([a-z][\w.-]*))?/(f32|f16|bf16)")
+_NAME = re.compile(r"(\w+)/([1-9]\d*)x([1-9]\d*)(?:/([a-z][\w.-]*))?/(\w+)")
 _OPTION = re.compile(r"([a-z]+)(\d+(?:\.\d+)?)")
 
 
@@ -23,21 +24,30 @@ class Case:
     rows: int
     width: int
     options: dict[str, float]
-    dtype: torch.dtype
+    type: str  # of the logits, or of the weights
     device: torch.device
 
     @staticmethod
     def parse(name: str, device: torch.device) -> Case | None:
         match = _NAME.fullmatch(name)
-        if not match:
+        if not match or match[5] not in (tokstep.TYPES if match[1] == "matvec" else TYPES):
             return None
-        operation, rows, width, listed, dtype = match.groups()
+        operation, rows, width, listed, type_name = match.groups()
         options = {}
         for part in listed.split("-") if listed else ():
             if not (option := _OPTION.fullmatch(part)):
                 return None
             options[option[1]] = float(option[2])
-        return Case(name, operation, int(rows), int(width), options, TYPES[dtype], device)
+        return Case(name, operation, int(rows), int(width), options, type_name, device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Only a float type has one."""
+        return TYPES[self.type]
+
+    @property
+    def tokens(self) -> int:
+        return int(self.options.get("m", 1))
 
     @property
     def k(self) -> int:
@@ -61,13 +71,18 @@ def _unchanged(results: Any) -> Any:
     return results
 
 
+def _as_given(*inputs: Any) -> tuple[Any, ...]:
+    return inputs
+
+
 @dataclass(frozen=True)
 class Method:
     """One contender's way to do a case."""
 
-    run: Callable[..., Any]  # takes the operation's inputs; this alone is timed
+    run: Callable[..., Any]  # takes what `prepare` returns; this alone is timed
     note: str = ""  # how its work differs from tokstep's
     read: Callable[[Any], Any] = _unchanged  # turns what `run` returns into what `verify` takes
+    prepare: Callable[..., tuple[Any, ...]] = _as_given  # from the inputs: packs weights, say
 
 
 class AbsentError(Exception):

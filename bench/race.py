@@ -20,17 +20,20 @@ def race(case: Case, contenders: dict[str, ModuleType]) -> dict[str, Any]:
     """A case's record. A contender that lacks the operation is not in it."""
     operation = OPERATIONS[case.operation]
     torch.manual_seed(0)
-    slots = timing.rotation(functools.partial(operation.make_inputs, case))
+    # Logits have just been written when they are read, but a model's weights outgrow any cache.
+    is_cold = case.device.type == "cuda" or case.operation == "matvec"
+    slots = timing.rotation(functools.partial(operation.make_inputs, case), is_cold)
     entries: dict[str, dict[str, Any]] = {}
-    verified: dict[str, Method] = {}
+    verified: list[tuple[str, str, timing.Calls]] = []
     for name, module in contenders.items():
         if not hasattr(module, case.operation):
             continue
         try:
-            method: Method = getattr(module, case.operation)(case)
-            compute = functools.partial(_results, method, slots[-1])
-            operation.verify(Check(case, compute, strict=name == "tokstep"), *slots[-1])
-            verified[name] = method
+            offered: Method | list[Method] = getattr(module, case.operation)(case)
+            verified += [
+                (name, method.note, _verified(case, method, slots, strict=name == "tokstep"))
+                for method in (offered if isinstance(offered, list) else [offered])
+            ]
         except AbsentError as error:
             entries[name] = {"absent": str(error)}
         except ImportError as error:
@@ -40,22 +43,26 @@ def race(case: Case, contenders: dict[str, ModuleType]) -> dict[str, Any]:
         except Exception as error:  # one peer's failure should not cost the whole run
             entries[name] = {"error": f"{type(error).__name__}: {error}"}
 
-    runs = [_floor(slots, operation.COPIES), *(method.run for method in verified.values())]
-    floor_time, *times = timing.time_all(runs, slots)
-    for (name, method), time in zip(verified.items(), times, strict=True):
-        entries[name] = {"us": round(time.us, 2), "graph": time.graph, "note": method.note}
+    everyone = [_floor(slots, operation.COPIES), *(calls for _, _, calls in verified)]
+    floor_time, *times = timing.time_all(everyone, case.device)
+    for (name, note, _), time in zip(verified, times, strict=True):
+        if name not in entries or time.us < entries[name]["us"]:
+            entries[name] = {"us": round(time.us, 2), "graph": time.graph, "note": note}
     return {"case": case.name, "floor_us": round(floor_time.us, 2), "contenders": entries}
 
 
-def _floor(slots: list[timing.Inputs], copies: bool) -> timing.Run:
+def _verified(case: Case, method: Method, slots: list[timing.Inputs], strict: bool) -> timing.Calls:
+    prepared = [method.prepare(*inputs) for inputs in slots]
+    check = Check(case, lambda: method.read(method.run(*prepared[-1])), strict)
+    OPERATIONS[case.operation].verify(check, *slots[-1])
+    return timing.Calls(method.run, prepared)
+
+
+def _floor(slots: list[timing.Inputs], copies: bool) -> timing.Calls:
     """Reads the whole storage of a slot's first input, or copies it, in steps of 16 bytes."""
-    arguments = {}
+    arguments: list[timing.Inputs] = []
     for first, *_ in slots:
         size = first.untyped_storage().nbytes() // 16 * 16
         whole = first.as_strided((size // first.itemsize,), (1,))
-        arguments[id(first)] = whole, torch.empty_like(whole) if copies else None
-    return lambda first, *_: floor(*arguments[id(first)])
-
-
-def _results(method: Method, inputs: timing.Inputs) -> Any:
-    return method.read(method.run(*inputs))
+        arguments.append((whole, torch.empty_like(whole) if copies else None))
+    return timing.Calls(floor, arguments)

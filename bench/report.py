@@ -75,9 +75,23 @@ def _operation_table(records: list[Record]) -> list[str]:
         gains = (speed_up(record, over) for over in rivals.values())
         cells = [_cell(record["contenders"].get(name)) for name in names]
         cells += [f"{figure(gain)}×" if gain else "" for gain in gains]
+        ours = times(record).get("tokstep")
+        cells.append(f"{record['floor_us'] / ours:.0%}" if ours else "")
         rows.append([f"`{record['case']}`", figure(record["floor_us"]), *cells])
     titles = [*(TITLES[name] for name in names), *(f"Over {rival}" for rival in rivals)]
-    return _table(["Case", "Floor", *titles], rows)
+    return _table(["Case", "Floor", *titles, "Of floor"], rows)
+
+
+def _against_tq2_0(records: list[Record]) -> list[str]:
+    """ggml's Q2_0 is scalar on x86, and its TQ2_0 is the nearest type with a SIMD kernel."""
+    measured = {record["case"]: times(record) for record in records}
+    lines = []
+    for name, own in measured.items():
+        theirs = measured.get(name.removesuffix("/q2_0") + "/tq2_0", {}).get("ggml")
+        if theirs and own.get("tokstep"):
+            gain = figure(theirs / own["tokstep"])
+            lines.append(f"- tokstep in `{name}`: {gain}× over ggml's TQ2_0.")
+    return [*lines, ""] if lines else []
 
 
 def markdown(results: Record) -> str:
@@ -88,6 +102,7 @@ def markdown(results: Record) -> str:
         lines.append("")
     for operation, records in by_operation(results):
         lines += [f"### {operation}", "", *_operation_table(records)]
+        lines += _against_tq2_0(records)
         lines += _remarks(records, results["device"].startswith("cuda"))
     if results["host"]:
         rows = (

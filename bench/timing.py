@@ -1,24 +1,28 @@
 """Microseconds per call.
 
 On a GPU: the median over replays of a CUDA graph of back-to-back calls, whose inputs rotate through
-at least 200 MB. On a CPU: contenders take turns on one input; the median of each one's turns.
+at least 200 MB. On a CPU: contenders take turns; the median of each one's turns. Weights rotate
+there too, through several times the cache.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import tokstep
 import torch
 
-Inputs = tuple[torch.Tensor, ...]
+Inputs = tuple[Any, ...]
 Run = Callable[..., Any]
 
 ROTATION_BYTES = 200 << 20
+ROTATION_CACHES = 4
 MAX_SLOTS = 4096
 MIN_GRAPH_CALLS = 20
 MIN_SAMPLES, GOOD_SAMPLES, GOOD_SECONDS, MAX_SECONDS = 3, 11, 0.06, 0.5
@@ -34,32 +38,39 @@ class Timing(NamedTuple):
     graph: bool = False
 
 
-def rotation(make_inputs: Callable[[], Inputs]) -> list[Inputs]:
+class Calls(NamedTuple):
+    run: Run
+    slots: list[Inputs]  # its arguments, which take turns
+
+
+def rotation(make_inputs: Callable[[], Inputs], is_cold: bool) -> list[Inputs]:
     first = make_inputs()
-    wanted = math.ceil(ROTATION_BYTES / first[0].untyped_storage().nbytes())
-    count = min(wanted, MAX_SLOTS) if first[0].is_cuda else 1
+    cache_bytes = 0 if first[0].is_cuda else tokstep.device_info("cpu").cache_bytes
+    total = max(ROTATION_BYTES, ROTATION_CACHES * cache_bytes)
+    count = min(math.ceil(total / first[0].untyped_storage().nbytes()), MAX_SLOTS) if is_cold else 1
     return [first, *(make_inputs() for _ in range(count - 1))]
 
 
-def time_all(runs: Sequence[Run], slots: list[Inputs]) -> list[Timing]:
-    if slots[0][0].is_cuda:
-        return [_time_on_gpu(run, slots) for run in runs]
-    turns: list[list[float]] = [[] for _ in runs]
+def time_all(contenders: Sequence[Calls], device: torch.device) -> list[Timing]:
+    if device.type == "cuda":
+        return [_time_on_gpu(*calls) for calls in contenders]
+    turns: list[list[float]] = [[] for _ in contenders]
+    cycles = [itertools.cycle(calls.slots) for calls in contenders]
     for _ in range(TURNS):
-        for run, medians in zip(runs, turns, strict=True):
-            settling = _call_times(run, slots[0], SETTLE_SECONDS)
+        for (run, _), slots, medians in zip(contenders, cycles, turns, strict=True):
+            settling = _call_times(run, slots, SETTLE_SECONDS)
             is_slow = settling[0] > 10 * TURN_SECONDS * 1e6
-            times = settling if is_slow else _call_times(run, slots[0], TURN_SECONDS)
+            times = settling if is_slow else _call_times(run, slots, TURN_SECONDS)
             medians.append(statistics.median(times))
     return [Timing(statistics.median(medians)) for medians in turns]
 
 
-def _call_times(run: Run, inputs: Inputs, seconds: float) -> list[float]:
+def _call_times(run: Run, slots: Iterator[Inputs], seconds: float) -> list[float]:
     """The microseconds of each call in a run of at least one."""
     times: list[float] = []
     before = start = time.perf_counter()
     while not times or before - start < seconds:
-        run(*inputs)
+        run(*next(slots))
         after = time.perf_counter()
         times.append((after - before) * 1e6)
         before = after

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from bench.case import Case
-from bench.operations import compare, logprobs, sample, softmax, topk
+from bench.operations import compare, logprobs, matvec, sample, softmax, topk
 from bench.verify import Check
 
 
@@ -30,4 +30,5 @@ OPERATIONS: dict[str, Operation] = {
     "sample": sample,
     "logprobs": logprobs,
     "compare": compare,
+    "matvec": matvec,
 }

@@ -1,5 +1,6 @@
 """The contenders, a module each. One has `version(device)`, and for each operation that it offers,
-a function of that name from a Case to a Method. Either may raise AbsentError or ImportError."""
+a function of that name from a Case to a Method, or to several, of which the fastest counts. Either
+may raise AbsentError or ImportError."""
 
 from __future__ import annotations
 

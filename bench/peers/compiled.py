@@ -58,6 +58,7 @@ def _compile(case: Case, threads: int) -> None:
 
 def prepare(cases: Sequence[Case]) -> None:
     """Fills PyTorch's cache on disk from several processes, before anything is timed."""
+    cases = [case for case in cases if case.operation in globals()]
     workers = min(len(cases), (os.cpu_count() or 1) // 2, MAX_COMPILERS)
     if workers > 1:
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable
-from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_int, c_void_p
 from typing import Any
 
 import llama_cpp
@@ -16,24 +15,17 @@ import numpy as np
 import torch
 
 from bench.case import AbsentError, Case, Method
+from bench.peers import ggml_calls as ggml
+from bench.peers.ggml_matvec import matvec as matvec
 
-TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 30}
+F32 = 0
 CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-
-
-class _InitParams(ctypes.Structure):
-    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
-
-
-def _function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """libllama links ggml, so its handle finds those symbols too."""
-    return ctypes.CFUNCTYPE(result, *parameters)((f"ggml_{name}", llama_cpp.llama_cpp._lib))
 
 
 def version(device: torch.device) -> str:
     if device.type != "cpu":
         raise AbsentError("this benchmark drives only its CPU back end")
-    own = _function("version", ctypes.c_char_p)().decode()
+    own = ggml.function("version", ctypes.c_char_p)().decode()
     return f"{own} (llama-cpp-python {llama_cpp.__version__})"
 
 
@@ -42,46 +34,32 @@ class _Graph:
 
     def __init__(self, case: Case) -> None:
         room = 12 * case.rows * case.width + 4 * case.rows * case.k + (1 << 20)
-        context = _function("init", c_void_p, _InitParams)(_InitParams(room, None, False))
-        self._backend = _function("backend_cpu_init", c_void_p)()
-        weakref.finalize(self, _function("free", None, c_void_p), context)
-        weakref.finalize(self, _function("backend_free", None, c_void_p), self._backend)
-        set_threads = _function("backend_cpu_set_n_threads", None, c_void_p, c_int)
-        set_threads(self._backend, torch.get_num_threads())
+        context = ggml.new_context(self, room)
+        self._backend = ggml.Backend()
 
         def node(name: str, source: int, *numbers: int) -> Any:
-            add = _function(name, c_void_p, c_void_p, c_void_p, *[c_int] * len(numbers))
+            add = ggml.function(name, c_void_p, c_void_p, c_void_p, *[c_int] * len(numbers))
             return add(context, source, *numbers)
 
-        new_matrix = _function("new_tensor_2d", c_void_p, c_void_p, c_int, c_int64, c_int64)
-        last = new_matrix(context, TYPES[case.dtype], case.width, case.rows)
-        self._input = _view(last, case.rows, case.width, case.dtype)
+        last = ggml.new_matrix(context, case.type, case.rows, case.width)
+        self._input = ggml.view(last, case.rows, case.width, case.dtype)
         if case.dtype != torch.float32:
-            last = node("cast", last, TYPES[torch.float32])
+            last = node("cast", last, F32)
         last = node("soft_max", last)
-        self.probs = _view(last, case.rows, case.width, torch.float32)
+        self.probs = ggml.view(last, case.rows, case.width, torch.float32)
         if case.k:
             last = node("top_k", last, case.k)
-            self.indices = _view(last, case.rows, case.k, torch.int32)
+            self.indices = ggml.view(last, case.rows, case.k, torch.int32)
 
-        self._graph = _function("new_graph", c_void_p, c_void_p)(context)
-        _function("build_forward_expand", None, c_void_p, c_void_p)(self._graph, last)
-        self._compute = _function("backend_graph_compute", c_int, c_void_p, c_void_p)
+        self._graph = ggml.new_graph(context, last)
         self._loaded: torch.Tensor | None = None
 
     def run(self, x: torch.Tensor) -> _Graph:
         if x is not self._loaded:  # so the copy is not timed
             self._input.copy_(x)
             self._loaded = x
-        if status := self._compute(self._backend, self._graph):
-            raise RuntimeError(f"ggml_backend_graph_compute returned {status}")
+        self._backend.compute(self._graph)
         return self
-
-
-def _view(tensor: int, rows: int, width: int, dtype: torch.dtype) -> torch.Tensor:
-    address = _function("get_data", c_void_p, c_void_p)(tensor)
-    memory = (ctypes.c_char * (rows * width * dtype.itemsize)).from_address(address)
-    return torch.frombuffer(memory, dtype=dtype).view(rows, width)
 
 
 def topk(case: Case) -> Method:

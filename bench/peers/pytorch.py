@@ -6,7 +6,8 @@ import functools
 
 import torch
 
-from bench.case import Case, Method
+from bench.case import AbsentError, Case, Method
+from bench.operations.matvec import as_floats
 
 Tensor = torch.Tensor
 
@@ -76,3 +77,15 @@ def logprobs(case: Case) -> Method:
 
 def compare(case: Case) -> Method:
     return Method(divergence)
+
+
+def matvec(case: Case) -> Method:
+    if case.device.type == "cpu":
+        raise AbsentError("timed only on a GPU")
+    dtype = torch.bfloat16 if case.type == "bf16" else torch.float16
+
+    def expand(blocks: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+        return x.to(dtype), as_floats(case, blocks).to(dtype)
+
+    note = "weights, activations and results are 16-bit floats"
+    return Method(torch.nn.functional.linear, note, prepare=expand)

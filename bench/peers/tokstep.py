@@ -57,3 +57,10 @@ def logprobs(case: Case) -> Method:
 
 def compare(case: Case) -> Method:
     return Method(_writing_in_place(case, tokstep.compare))
+
+
+def matvec(case: Case) -> Method:
+    def pack(blocks: torch.Tensor, x: torch.Tensor) -> tuple[Any, ...]:
+        return tokstep.Weights(blocks, case.type), x
+
+    return Method(_writing_in_place(case, tokstep.matvec), prepare=pack)

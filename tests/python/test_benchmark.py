@@ -15,12 +15,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from bench import host_time, timing  # noqa: E402
 from bench.__main__ import main  # noqa: E402
 from bench.case import Method  # noqa: E402
+from bench.operations import matvec  # noqa: E402
 from bench.peers import pytorch  # noqa: E402
 from bench.peers import tokstep as ours  # noqa: E402
 
 TOPK, SOFTMAX = "topk/3x999/k5/f32", "softmax/3x999/bf16"
 SAMPLE, NUCLEUS = "sample/8x999/k50-p0.9-t0.8/f32", "sample/8x999/p0.9-t0.8/f32"
 LOGPROBS, COMPARE = "logprobs/3x999/bf16", "compare/3x999/f16"
+MATVEC = "matvec/48x512/m3/q2_0"
 CASES = [TOPK, SOFTMAX, SAMPLE, NUCLEUS, LOGPROBS, COMPARE]
 
 
@@ -59,6 +61,28 @@ def test_a_run_writes_tables_json_and_a_chart(device, tmp_path, capsys, monkeypa
     assert json.loads(capsys.readouterr().out)["cases"] == results["cases"][2:4]
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_matvec_with_every_type(device, capsys, monkeypatch):
+    torch_on(device)
+    monkeypatch.setattr(matvec, "CANDIDATE_BLOCKS", 1024)
+    cases = [MATVEC.replace("q2_0", name) for name in tokstep.TYPES]
+    assert main([*cases, "--device", device, "--peers", "pytorch,ggml", "--json"]) == 0
+    records = json.loads(capsys.readouterr().out)["cases"]
+    assert [record["case"] for record in records] == cases
+    for record in records:
+        assert not [entry for entry in record["contenders"].values() if "error" in entry]
+        assert ("us" in record["contenders"]["pytorch"]) == (device == "cuda")
+
+
+def test_the_float_path_does_not_pass_for_the_q8_0_path(monkeypatch, capsys):
+    def on_floats(blocks, x):
+        return x @ tokstep.dequantize(blocks, "q2_0").T
+
+    monkeypatch.setattr(ours, "matvec", lambda case: Method(on_floats))
+    assert main([MATVEC, "--device", "cpu", "--peers", "none"]) == 1
+    assert "wrong: y is off by" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("module", "case", "run"),
     [
@@ -89,6 +113,8 @@ def test_a_wrong_contender_is_not_timed(module, case, run, monkeypatch, capsys):
     [
         (["topk/1x151936/k5"], "neither the start"),
         (["topk/1x4/k5/f32"], "neither the start"),
+        (["matvec/16x48/m1/q4_0"], "neither the start"),
+        (["softmax/1x32/q4_0"], "neither the start"),
         (["--peers", "numpy"], "--peers has 'numpy'"),
         (["--threads", "0"], "--threads is 0"),
         (["--results", __file__], "is not a results.json"),

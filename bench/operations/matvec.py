@@ -1,0 +1,83 @@
+"""blocks, x -> y, in f32. A case's rows and width are those of the weights."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import tokstep
+import torch
+
+from bench.case import TYPES, Case
+from bench.verify import Check, WrongError
+
+_LARGE = [f"matvec/14336x4096/m{tokens}/{name}" for name in tokstep.TYPES for tokens in (1, 8)]
+CASES = {
+    "cpu": _LARGE,
+    "cuda": [
+        *_LARGE,
+        "matvec/4096x4096/m1/q2_0",
+        "matvec/4096x4096/m1/q4_k",
+        "matvec/151936x2048/m1/q2_0",
+        "matvec/151936x2048/m1/q6_k",
+        "matvec/64x2560/m1/q2_0",
+    ],
+}
+COPIES = False
+
+CANDIDATE_BLOCKS = 1 << 16
+CHECKED_OUTPUTS = 256
+WITH_MINIMUM = ("q4_1", "q2_k", "q4_k", "q5_k")
+# Quantizing the activations moves a product by up to 1%, and each peer does it in its own way.
+PEER_BUDGET = 0.02
+
+
+def accepts(case: Case) -> bool:
+    return (
+        case.options.keys() == {"m"}
+        and case.options["m"] == case.tokens > 0
+        and case.width % tokstep.TYPES[case.type].width == 0
+    )
+
+
+@functools.cache
+def _sound_blocks(name: str, device: torch.device) -> torch.Tensor:
+    """Random bytes, less the blocks whose scales make them huge, tiny or NaN."""
+    shape = (CANDIDATE_BLOCKS, tokstep.TYPES[name].nbytes)
+    generator = torch.Generator().manual_seed(0)
+    blocks = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
+    largest = tokstep.dequantize(blocks, name).abs().amax(-1)
+    sound: torch.Tensor = blocks[(largest > 1 / 16) & (largest < 1)]
+    return sound.to(device)
+
+
+def make_inputs(case: Case) -> tuple[torch.Tensor, ...]:
+    x = torch.randn(case.tokens, case.width, device=case.device)
+    if case.type in TYPES:
+        return case.random_logits(), x
+    blocks = _sound_blocks(case.type, case.device)
+    count = case.rows * case.width // tokstep.TYPES[case.type].width
+    picks = torch.randint(len(blocks), (count,), device=case.device)
+    return blocks.index_select(0, picks).view(case.rows, -1), x
+
+
+def as_floats(case: Case, blocks: torch.Tensor) -> torch.Tensor:
+    floats: torch.Tensor = blocks if case.type in TYPES else tokstep.dequantize(blocks, case.type)
+    return floats
+
+
+def verify(check: Check, *inputs: Any) -> None:
+    case, (blocks, x), y = check.case, inputs, check.compute()
+    if y.shape != (case.tokens, case.rows):
+        raise WrongError(f"y has shape {tuple(y.shape)}, not {(case.tokens, case.rows)}")
+    budget, x = 5e-4 if check.strict else PEER_BUDGET, x.cpu()
+    if check.strict and case.type not in TYPES:
+        budget = 1e-4 if case.type in WITH_MINIMUM else 2e-6
+        x = tokstep.dequantize(tokstep.quantize(x, "q8_0"), "q8_0")
+
+    rows = torch.linspace(0, case.rows - 1, min(case.rows, CHECKED_OUTPUTS), dtype=torch.float64)
+    rows = rows.round().long().to(case.device)
+    exact = x.double() @ as_floats(case, blocks[rows].cpu()).double().T
+    error = ((y[:, rows].cpu().double() - exact).norm(dim=1) / exact.norm(dim=1)).max().item()
+    if not error <= budget:
+        raise WrongError(f"y is off by {error:.2g} of its norm, but the budget is {budget:g}")

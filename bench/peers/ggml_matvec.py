@@ -1,0 +1,76 @@
+"""ggml's matrix product on the CPU, in each layout that ggml has for the weights."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import logging
+from ctypes import c_bool, c_char_p, c_size_t, c_void_p
+
+import torch
+
+from bench.case import Case, Method
+from bench.peers import ggml_calls as ggml
+
+SPARE_BYTES = 1 << 13  # for a context's own structures
+
+
+class _Product:
+    """One matrix in a buffer of the given type, and the graph that multiplies it."""
+
+    def __init__(self, case: Case, backend: ggml.Backend, buffer_type: int) -> None:
+        context = ggml.new_context(self, SPARE_BYTES, holds_data=False)
+        self._weights = ggml.new_matrix(context, case.type, case.rows, case.width)
+        buffer = ggml.call("backend_alloc_ctx_tensors_from_buft", context, buffer_type)
+        ggml.owned(self, buffer, "backend_buffer_free")
+
+        context = ggml.new_context(self, 4 * case.tokens * (case.rows + case.width) + SPARE_BYTES)
+        x = ggml.new_matrix(context, "f32", case.tokens, case.width)
+        y = ggml.call("mul_mat", context, self._weights, x)
+        self._x = ggml.view(x, case.tokens, case.width, torch.float32)
+        self._y = ggml.view(y, case.tokens, case.rows, torch.float32)
+        self._backend, self._graph = backend, ggml.new_graph(context, y)
+        supports = ggml.function("backend_dev_supports_op", c_bool, c_void_p, c_void_p)
+        self.is_supported: bool = supports(backend.device, y)
+
+    def load(self, blocks: torch.Tensor, x: torch.Tensor) -> None:
+        store = ggml.function("backend_tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
+        store(self._weights, blocks.data_ptr(), 0, blocks.nbytes)
+        self._x.copy_(x)
+
+    def run(self) -> _Product:
+        self._backend.compute(self._graph)
+        return self
+
+    def result(self) -> torch.Tensor:
+        return self._y.clone()
+
+
+def _buffer_types(device: int) -> list[int]:
+    """The plain one, and those that repack weights, as llama.cpp finds them."""
+    find = ggml.function("backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+    address = find(
+        ggml.call("backend_dev_backend_reg", device), b"ggml_backend_dev_get_extra_bufts"
+    )
+    listed = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address)(device)
+    return [ggml.call("backend_cpu_buffer_type"), *itertools.takewhile(bool, listed)]
+
+
+def matvec(case: Case) -> list[Method]:
+    logging.getLogger("llama-cpp-python").setLevel(logging.WARNING)  # or each repacking is told
+    backend = ggml.Backend()
+
+    def prepare(buffer_type: int, blocks: torch.Tensor, x: torch.Tensor) -> tuple[_Product]:
+        product = _Product(case, backend, buffer_type)
+        product.load(blocks, x)
+        return (product,)
+
+    methods = []
+    for index, buffer_type in enumerate(_buffer_types(backend.device)):
+        if _Product(case, backend, buffer_type).is_supported:
+            name = ggml.function("backend_buft_name", c_char_p, c_void_p)(buffer_type).decode()
+            note = f"fastest with its {name} buffer" if index else ""
+            prepare_here = functools.partial(prepare, buffer_type)
+            methods.append(Method(_Product.run, note, _Product.result, prepare_here))
+    return methods
