@@ -24,8 +24,10 @@ typedef struct tks_kernels {
     size_t (*softmax_workspace)(const tks_device *device, const tks_softmax_args *args);
     tks_status (*softmax)(const tks_exec *exec, const tks_softmax_args *args);
     tks_status (*quantize)(const tks_exec *exec, const tks_quantize_args *args);
+    /* Null, unless this one type has a faster kernel. */
+    tks_status (*quantize_q8_0)(const tks_exec *exec, const tks_quantize_args *args);
     tks_status (*dequantize)(const tks_exec *exec, const tks_dequantize_args *args);
-    /* Of one matrix of the stack; a multiple of TKS_WEIGHTS_ALIGNMENT. `data` is not yet set. */
+    /* Of one matrix of the stack. `data` is not yet set. */
     size_t (*matrix_bytes)(const tks_weights *weights);
     /* Fills weights->data, and returns when that is done. */
     tks_status (*pack)(const tks_exec *exec, const tks_weights *weights,

@@ -96,7 +96,10 @@ tks_status tks_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     TKS_TRY(read_quantize(on.device, args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(checked.input, checked.input_type, checked.output, checked.output_type));
-    return on.device->kernels.quantize(&on, &checked);
+    const tks_kernels *kernels = &on.device->kernels;
+    if (checked.output_type == TKS_Q8_0 && kernels->quantize_q8_0)
+        return kernels->quantize_q8_0(&on, &checked);
+    return kernels->quantize(&on, &checked);
 }
 
 tks_status tks_dequantize(const tks_exec *exec, const tks_dequantize_args *args) {
