@@ -14,7 +14,7 @@ from typing import Any
 import tokstep
 import torch
 
-WIDTH = 16
+WIDTH, BLOCK_WIDTH = 16, 32
 BATCHES, CALLS = 51, 100  # a batch is too short to fill a GPU's queue
 
 
@@ -22,12 +22,16 @@ def _calls(device: torch.device) -> dict[str, Callable[..., Any]]:
     logits = torch.randn(1, WIDTH, device=device)
     targets = torch.zeros(1, dtype=torch.int64, device=device)
     sampler = tokstep.Sampler(seed=0, top_k=4, repetition_penalty=1.1, window=WIDTH)
+    x = torch.randn(1, BLOCK_WIDTH, device=device)
+    weights = tokstep.Weights(tokstep.quantize(x, "q8_0"), "q8_0")
     return {
         "topk": functools.partial(tokstep.topk, logits, 4),
         "softmax": functools.partial(tokstep.softmax, logits),
         "sample": functools.partial(tokstep.sample, logits, seed=0, top_k=4, top_p=0.9),
         "logprobs": functools.partial(tokstep.logprobs, logits, targets),
         "compare": functools.partial(tokstep.compare, logits, logits.flip(1)),
+        "quantize": functools.partial(tokstep.quantize, x, "q8_0"),
+        "matvec": functools.partial(tokstep.matvec, weights, x),
         "Sampler.step": functools.partial(sampler.step, logits),
     }
 
