@@ -73,7 +73,7 @@ static void change_call(tks_matvec_args *args, int64_t rows) {
     if (fault_is("drops_gate_bias")) args->gate_bias = NULL;
     if (fault_is("one_pass") && args->tokens > 16) args->tokens = 16;
     if (fault_is("reads_x_early") && is_busy) args->residual = NULL;
-    if (fault_is("clears_y_first") && args->y == args->residual)
+    if (fault_is("clears_y_first") && args->residual && args->y == args->residual)
         memset(args->y, 0, (size_t)rows * tks_type_size(args->y_type));
 }
 

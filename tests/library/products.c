@@ -5,6 +5,7 @@
 
 enum { BLOCK = 32, Q8_0_BYTES = 34 };
 
+static const uint16_t f16_one = 0x3c00;
 static const tks_activation paths[] = {TKS_ACTIVATION_Q8_0, TKS_ACTIVATION_FLOAT};
 
 static float *constants(int64_t count, float value) {
@@ -57,7 +58,7 @@ static void spoils_one_token(float value) {
 
     /* The first row's weights are 0, which must not hide it. */
     unsigned char weights[ROWS][3][Q8_0_BYTES] = {0};
-    for (int i = 3; i < 3 * ROWS; i++) memcpy(weights[i / 3][i % 3], "\x00\x3c\x01", 3);
+    for (int i = 3; i < 3 * ROWS; i++) memcpy(weights[i / 3][i % 3], (uint8_t[]){0x00, 0x3c, 1}, 3);
     const tks_matvec_args args = matvec_args(device_weights(weights, TKS_Q8_0, ROWS, WIDTH),
                                              device_copy(x, sizeof x), constants(3 * ROWS, 0), 3);
     RUN(matvec, &args);
@@ -94,7 +95,8 @@ static void many_rows_of_ones(tks_type type, int code) {
     enum { ROWS = 65537, WIDTH = 320, GUARD = 64 };
     const size_t bytes = ROWS * blocks_bytes(type, WIDTH);
     unsigned char *blocks = memset(must_allocate(bytes, 1), code, bytes);
-    for (size_t at = 0; at < bytes; at += tks_block_bytes(type)) memcpy(blocks + at, "\x00\x3c", 2);
+    for (size_t at = 0; at < bytes; at += tks_block_bytes(type))
+        memcpy(blocks + at, &f16_one, sizeof f16_one);
     float *guarded = constants(ROWS + 2 * GUARD, -7);
     const tks_matvec_args args = matvec_args(device_weights(blocks, type, ROWS, WIDTH),
                                              constants(WIDTH, 127), guarded + GUARD, 1);
