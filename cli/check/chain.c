@@ -205,8 +205,7 @@ bool run_chain(subject *tested, const problem *posed, random_state random) {
     /* Unlike probabilities, logarithms keep a row varied however often they are taken. */
     run.softmax.log = true;
     run.softmax.temperature = 1.25f;
-    bool passed =
-        packed_prepare(&run.held, tested, &tested->on.exec, posed, &random) && run_rows(&run);
+    bool passed = packed_create(&run.held, tested, posed, &random) && run_rows(&run);
     const int64_t most = (1 << 19) / (problem_row_cost(posed) + 2 * posed->k + 64);
     run.rows = 2 + most / 2 + random_below(&random, most / 2 + 1);
     if (posed->matrices[0].blocks) run.rows = 2 + random_below(&random, 20); /* one pass, or two */

@@ -53,7 +53,9 @@ static tks_buffer *poisoned_memory(const subject *tested, size_t bytes) {
 static const void *place_source(subject *tested, const tks_exec *exec, const matrix *source,
                                 bool is_on_device, size_t skew) {
     subject_reserve(tested, skew + matrix_source_bytes(source));
+    memset(tested->sent, POISON, skew);
     if (is_on_device) {
+        send_repeated(&tested->on.exec, tested->memory, 0, skew, tested->sent, skew);
         tks_exec on_stream = tested->on.exec;
         on_stream.stream = exec->stream;
         matrix_send_source(source, &on_stream, tested->memory, skew);
@@ -63,15 +65,17 @@ static const void *place_source(subject *tested, const tks_exec *exec, const mat
     return tested->sent + skew;
 }
 
-static bool pack(packed *held, int index, subject *tested, const tks_exec *exec,
-                 const matrix *source, random_state *random) {
+static bool pack(packed *held, int index, subject *tested, const matrix *source,
+                 random_state *random) {
+    const variant *way = &tested->variants[random_below(random, tested->variant_count)];
+    const tks_exec *exec = &way->exec;
     const bool is_on_device = random_one_in(random, 2), is_callers = random_one_in(random, 2);
     const size_t skew = random_one_in(random, 2)
                             ? 0
                             : (size_t)random_below(random, 16) * (source->has_planes ? 4 : 1);
-    snprintf(held->how[index], sizeof held->how[index], "from the %s at 16n+%zu%s",
+    snprintf(held->how[index], sizeof held->how[index], "from the %s at 16n+%zu%s (%s)",
              is_on_device ? "device" : "host", skew % 16,
-             is_callers ? " into the caller's memory" : "");
+             is_callers ? " into the caller's memory" : "", way->name);
     snprintf(tested->call, sizeof tested->call, "packing %s", held->how[index]);
 
     tks_weights_args args =
@@ -92,11 +96,9 @@ static bool pack(packed *held, int index, subject *tested, const tks_exec *exec,
                             is_guarded(tested, held->memory[index], start + bytes)));
 }
 
-bool packed_prepare(packed *held, subject *tested, const tks_exec *exec, const problem *posed,
-                    random_state *random) {
+bool packed_create(packed *held, subject *tested, const problem *posed, random_state *random) {
     for (int i = 0; i < MAX_MATRICES; i++)
-        if (posed->matrices[i].blocks && !held->weights[i] &&
-            !pack(held, i, tested, exec, &posed->matrices[i], random))
+        if (posed->matrices[i].blocks && !pack(held, i, tested, &posed->matrices[i], random))
             return false;
     return true;
 }

@@ -10,12 +10,11 @@
 typedef struct packed {
     tks_weights *weights[MAX_MATRICES];
     tks_buffer *memory[MAX_MATRICES]; /* null where the library allocated */
-    char how[MAX_MATRICES][64];
+    char how[MAX_MATRICES][112];
 } packed;
 
-/* Packs what is not packed yet. It uses the subject's memory, whose contents are lost. */
-bool packed_prepare(packed *held, subject *tested, const tks_exec *exec, const problem *posed,
-                    random_state *random);
+/* Uses the subject's memory, whose contents are lost. Destroy the result even if this fails. */
+bool packed_create(packed *held, subject *tested, const problem *posed, random_state *random);
 void packed_bind(const packed *held, binding *where);
 void packed_describe(const packed *held, subject *tested);
 void packed_destroy(packed *held);

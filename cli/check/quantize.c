@@ -45,6 +45,7 @@ problem quantize_pose(tks_type block_type, tks_type float_type, int64_t width, i
     problem posed = problem_create(&quantize_operation, float_type, width, 0, distinct);
     posed.second_type = block_type;
     posed.needs_cpu = block_type != TKS_Q8_0;
+    posed.extra_row_cost = 3 * width;
     posed.arrays[CONVERTED_INPUT].name = "input";
     row_array *output = &posed.arrays[CONVERTED_OUTPUT];
     *output = blocks_array("output", block_type, width);

@@ -20,7 +20,7 @@ typedef struct trial {
     int64_t max_bytes, max_logits;
     bool spares_draws; /* of all wide rows but the first */
     ledger seen;
-    packed held[MAX_VARIANTS];
+    packed held;
 } trial;
 
 static arena plain_layout(trial *run, int64_t rows) {
@@ -56,7 +56,7 @@ static bool is_affordable(const trial *run, int64_t rows, bool repeat_one_row) {
         if (array_is_passed(array) && !(repeat_one_row && can_broadcast(array)))
             row_bytes += array_planes(array) * (int64_t)array_row_bytes(array);
     binding shape = binding_create(rows);
-    packed_bind(&run->held[0], &shape);
+    packed_bind(&run->held, &shape);
     size_t workspace_bytes = 0;
     posed->operation->workspace(run->tested->on.device, posed, &shape, &workspace_bytes);
     return rows * row_bytes <= run->max_bytes &&
@@ -172,21 +172,19 @@ static bool call(trial *run, arena layout, const variant *way, bool as_graph) {
     subject *tested = run->tested;
     const problem *posed = run->posed;
     tks_exec exec = way->exec;
-    packed *held = &run->held[way->own_device ? way - tested->variants : 0];
-    if (!packed_prepare(held, tested, &exec, posed, &run->random)) return false;
     binding where = arena_binding(&layout, NULL);
-    packed_bind(held, &where);
+    packed_bind(&run->held, &where);
     const tks_status sized =
         posed->operation->workspace(exec.device, posed, &where, &layout.workspace_bytes);
     arena_arrange(&layout);
     describe(tested, &layout, way, as_graph);
-    packed_describe(held, tested);
+    packed_describe(&run->held, tested);
     if (!subject_accepts(tested, sized)) return false;
 
     subject_reserve(tested, layout.bytes);
     char *memory = tks_buffer_address(tested->memory);
     where = arena_binding(&layout, memory);
-    packed_bind(held, &where);
+    packed_bind(&run->held, &where);
     exec.workspace = memory + layout.workspace;
     exec.workspace_bytes = layout.workspace_bytes;
     if (as_graph) return replay(run, &layout, &exec, &where);
@@ -324,8 +322,9 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
         run.spares_draws = is_reference;
     }
     run.seen = ledger_create(posed);
-    const bool passed = run_style(&run, style);
+    const bool passed =
+        packed_create(&run.held, tested, posed, &run.random) && run_style(&run, style);
     ledger_destroy(&run.seen);
-    for (int i = 0; i < MAX_VARIANTS; i++) packed_destroy(&run.held[i]);
+    packed_destroy(&run.held);
     return passed;
 }

@@ -181,7 +181,9 @@ static const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t
     if (!has_planes) blocks_fill(blocks, type, rows * width, SCALES_ORDINARY, &random);
     args.blocks = blocks;
     must(tks_weights_bytes(on.device, &args, &args.memory_bytes));
-    args.memory = operand_of(1, args.memory_bytes);
+    args.memory =
+        operand_of((int64_t)(args.memory_bytes + TKS_WEIGHTS_ALIGNMENT - 1) / TKS_WEIGHTS_ALIGNMENT,
+                   TKS_WEIGHTS_ALIGNMENT);
     if (!has_planes) {
         const tks_dequantize_args widened =
             dequantize_args(blocks, floats(rows * width), type, rows, width);
