@@ -40,6 +40,10 @@ TKS_EVERYWHERE uint32_t tks_read_u32(const uint8_t *at) {
     return tks_read_u16(at) | tks_read_u16(at + 2) << 16;
 }
 
+TKS_EVERYWHERE uint64_t tks_read_u64(const uint8_t *at) {
+    return tks_read_u32(at) | (uint64_t)tks_read_u32(at + 4) << 32;
+}
+
 TKS_EVERYWHERE void tks_set_scale(tks_group *group, const uint8_t *at) {
     group->scale_bits = (uint16_t)tks_read_u16(at);
     group->scale = tks_f16_to_float(group->scale_bits);
@@ -54,65 +58,71 @@ TKS_EVERYWHERE void tks_set_factor(tks_group *group, int factor) {
     group->factors[0] = group->factors[1] = (int8_t)factor;
 }
 
+/* Codes are moved eight at a time, as the bytes of a word: packing must keep up with a disk. */
+#define TKS_EIGHT(byte) (UINT64_C(0x0101010101010101) * (byte))
+
+TKS_EVERYWHERE void tks_add_codes(tks_group *group, int word, uint64_t bits) {
+    uint64_t codes;
+    memcpy(&codes, group->codes + 8 * word, sizeof codes);
+    codes |= bits;
+    memcpy(group->codes + 8 * word, &codes, sizeof codes);
+}
+
 /* Takes one field from each of 32 bytes, and puts it into the codes at bit `place`. */
 TKS_EVERYWHERE void tks_take_fields(tks_group *group, const uint8_t *bytes, int shift, int bits,
                                     int place) {
-    for (int i = 0; i < TKS_GROUP; i++)
-        group->codes[i] |= (uint8_t)((bytes[i] >> shift & ((1 << bits) - 1)) << place);
+    const uint64_t mask = TKS_EIGHT((1U << bits) - 1);
+    for (int w = 0; w < 4; w++)
+        tks_add_codes(group, w, (tks_read_u64(bytes + 8 * w) >> shift & mask) << place);
 }
 
 /* 16 bytes: the low halves come first. */
 TKS_EVERYWHERE void tks_take_nibbles(tks_group *group, const uint8_t *bytes) {
-    for (int i = 0; i < 16; i++)
-        group->codes[i] = bytes[i] & 15, group->codes[i + 16] = bytes[i] >> 4;
+    for (int w = 0; w < 4; w++)
+        tks_add_codes(group, w, tks_read_u64(bytes + w % 2 * 8) >> w / 2 * 4 & TKS_EIGHT(15));
 }
 
 /* 8 bytes of four neighbours each. */
 TKS_EVERYWHERE void tks_take_pairs(tks_group *group, const uint8_t *bytes) {
-    for (int i = 0; i < TKS_GROUP; i++) group->codes[i] = bytes[i / 4] >> i % 4 * 2 & 3;
+    for (int w = 0; w < 4; w++) {
+        const uint64_t fours = bytes[2 * w] | (uint64_t)bytes[2 * w + 1] << 32;
+        const uint64_t twos = (fours | fours << 12) & UINT64_C(0x000f000f000f000f);
+        tks_add_codes(group, w, (twos | twos << 6) & TKS_EIGHT(3));
+    }
 }
 
-TKS_EVERYWHERE void tks_subtract_zero(tks_group *group, int zero) {
-    for (int i = 0; i < TKS_GROUP; i++) group->levels[i] = (int8_t)(group->codes[i] - zero);
-}
-
-TKS_EVERYWHERE void tks_look_up(tks_group *group, const int8_t *levels) {
-    for (int i = 0; i < TKS_GROUP; i++) group->levels[i] = levels[group->codes[i]];
-}
-
-/* Each reader takes a block, and the number of a group in it if it has several. */
+/* Each reader takes a block, and the number of a group in it if it has several. It fills all but
+ * the levels. */
 
 TKS_EVERYWHERE void tks_read_q2_0(tks_group *group, const uint8_t *block, int g) {
     tks_set_scale(group, block);
     tks_take_pairs(group, block + 2 + 8 * g);
-    tks_subtract_zero(group, 1);
 }
 
 TKS_EVERYWHERE void tks_read_q4_0(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block);
     tks_take_nibbles(group, block + 2);
-    tks_subtract_zero(group, 8);
 }
 
 TKS_EVERYWHERE void tks_read_q4_1(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block), tks_set_minimum(group, block + 2);
     group->min_factors[0] = group->min_factors[1] = -1; /* it is added */
     tks_take_nibbles(group, block + 4);
-    tks_subtract_zero(group, 0);
 }
 
 TKS_EVERYWHERE void tks_read_q5_0(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block);
     tks_take_nibbles(group, block + 6);
-    const uint32_t high = tks_read_u32(block + 2);
-    for (int i = 0; i < TKS_GROUP; i++) group->codes[i] |= (uint8_t)((high >> i & 1) << 4);
-    tks_subtract_zero(group, 16);
+    for (int w = 0; w < 4; w++) {
+        const uint64_t own_bits = TKS_EIGHT(block[2 + w]) & UINT64_C(0x8040201008040201);
+        tks_add_codes(group, w, (own_bits + TKS_EIGHT(127)) >> 3 & TKS_EIGHT(16));
+    }
 }
 
 TKS_EVERYWHERE void tks_read_q8_0(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block);
-    for (int i = 0; i < TKS_GROUP; i++) group->codes[i] = block[2 + i] ^ 0x80;
-    tks_subtract_zero(group, 128);
+    for (int w = 0; w < 4; w++)
+        tks_add_codes(group, w, tks_read_u64(block + 2 + 8 * w) ^ TKS_EIGHT(128));
 }
 
 TKS_EVERYWHERE void tks_read_q2_k(tks_group *group, const uint8_t *block, int g) {
@@ -122,7 +132,6 @@ TKS_EVERYWHERE void tks_read_q2_k(tks_group *group, const uint8_t *block, int g)
         group->min_factors[h] = (int8_t)(block[2 * g + h] >> 4);
     }
     tks_take_fields(group, block + 16 + g / 4 * 32, g % 4 * 2, 2, 0);
-    tks_subtract_zero(group, 0);
 }
 
 TKS_EVERYWHERE void tks_read_q3_k(tks_group *group, const uint8_t *block, int g) {
@@ -135,7 +144,6 @@ TKS_EVERYWHERE void tks_read_q3_k(tks_group *group, const uint8_t *block, int g)
     }
     tks_take_fields(group, block + 32 + g / 4 * 32, g % 4 * 2, 2, 0);
     tks_take_fields(group, block, g, 1, 2);
-    tks_subtract_zero(group, 4);
 }
 
 /* The 16 bytes that Q4_K and Q5_K begin with: eight 6-bit factors of each kind. */
@@ -150,14 +158,12 @@ TKS_EVERYWHERE void tks_read_k_header(tks_group *group, const uint8_t *block, in
 TKS_EVERYWHERE void tks_read_q4_k(tks_group *group, const uint8_t *block, int g) {
     tks_read_k_header(group, block, g);
     tks_take_fields(group, block + 16 + g / 2 * 32, g % 2 * 4, 4, 0);
-    tks_subtract_zero(group, 0);
 }
 
 TKS_EVERYWHERE void tks_read_q5_k(tks_group *group, const uint8_t *block, int g) {
     tks_read_k_header(group, block, g);
     tks_take_fields(group, block + 48 + g / 2 * 32, g % 2 * 4, 4, 0);
     tks_take_fields(group, block + 16, g, 1, 4);
-    tks_subtract_zero(group, 0);
 }
 
 TKS_EVERYWHERE void tks_read_q6_k(tks_group *group, const uint8_t *block, int g) {
@@ -165,66 +171,65 @@ TKS_EVERYWHERE void tks_read_q6_k(tks_group *group, const uint8_t *block, int g)
     for (int h = 0; h < 2; h++) group->factors[h] = (int8_t)block[192 + 2 * g + h];
     tks_take_fields(group, block + g / 4 * 64 + g % 2 * 32, g % 4 / 2 * 4, 4, 0);
     tks_take_fields(group, block + 128 + g / 4 * 32, g % 4 * 2, 2, 4);
-    tks_subtract_zero(group, 32);
 }
 
-/* A byte is a fraction whose first five digits in base 3 are codes. The block's three runs of 32,
- * 16 and 4 bytes each give all their first digits, then all their second ones, and so on. */
+/* A byte is a fraction whose digits in base 3 are codes. Multiplying drops the digits before. */
+TKS_EVERYWHERE uint64_t tks_ternary_digits(uint64_t bytes, int digit) {
+    const uint64_t power_of_3 = UINT64_C(0x511b090301) >> 8 * digit & 255;
+    const uint64_t low = UINT64_C(0x00ff00ff00ff00ff);
+    const uint64_t even = (bytes & low) * power_of_3 & low,
+                   odd = (bytes >> 8 & low) * power_of_3 & low;
+    return (even * 3 >> 8 & low) | (odd * 3 & ~low);
+}
+
+/* The block's three runs of 32, 16 and 4 bytes each give all their first digits, then all their
+ * second ones, and so on. */
 TKS_EVERYWHERE void tks_read_tq1_0(tks_group *group, const uint8_t *block, int g) {
     tks_set_scale(group, block + 52);
-    for (int i = 0; i < TKS_GROUP; i++) {
-        const int n = g * TKS_GROUP + i;
-        const int at = n < 160 ? i : n < 240 ? 32 + i % 16 : 48 + i % 4;
-        const int digit = n < 160 ? g : n < 240 ? (n - 160) / 16 : (n - 240) / 4;
-        const unsigned power_of_3 = (unsigned)(UINT64_C(0x511b090301) >> 8 * digit);
-        group->codes[i] = (uint8_t)((block[at] * power_of_3 & 255) * 3 >> 8);
+    for (int w = 0; w < 4; w++) {
+        uint64_t codes;
+        if (g < 5)
+            codes = tks_ternary_digits(tks_read_u64(block + 8 * w), g);
+        else if (g < 7 || w < 2)
+            codes = tks_ternary_digits(tks_read_u64(block + 32 + w % 2 * 8), 2 * (g - 5) + w / 2);
+        else
+            codes = tks_ternary_digits(tks_read_u32(block + 48), 2 * w - 4) |
+                    tks_ternary_digits(tks_read_u32(block + 48), 2 * w - 3) << 32;
+        tks_add_codes(group, w, codes);
     }
-    tks_subtract_zero(group, 1);
 }
 
 TKS_EVERYWHERE void tks_read_tq2_0(tks_group *group, const uint8_t *block, int g) {
     tks_set_scale(group, block + 64);
     tks_take_fields(group, block + g / 4 * 32, g % 4 * 2, 2, 0);
-    tks_subtract_zero(group, 1);
 }
 
-/* A weight is its entry's value plus or minus 1/8, so levels count eighths. */
 TKS_EVERYWHERE void tks_read_iq1_s(tks_group *group, const uint8_t *block, int g) {
     const uint32_t high = tks_read_u16(block + 34 + 2 * g);
     tks_set_scale(group, block);
     group->scale *= 0.125F;
     tks_set_factor(group, (int)(high >> 12 & 7) * 2 + 1);
     group->signs = high >> 15;
-    for (int e = 0; e < 4; e++) {
+    for (int e = 0; e < 4; e++)
         group->entries[e] = (uint16_t)(block[2 + 4 * g + e] | (high >> 3 * e & 7) << 8);
-        for (int i = 0; i < 8; i++) {
-            const int value = (tks_iq1_entries[group->entries[e]] >> 2 * i & 3) - 1;
-            group->levels[8 * e + i] = (int8_t)(8 * value + (group->signs ? -1 : 1));
-        }
-    }
 }
 
 /* IQ2_XXS and IQ3_XXS keep seven of each eight signs, since the number of minuses is even, and
- * then a factor. The levels hold the magnitudes so far. */
+ * then a factor. */
 TKS_EVERYWHERE void tks_read_signs(tks_group *group, const uint8_t *at) {
     const uint32_t word = tks_read_u32(at);
     tks_set_factor(group, (int)(word >> 28) * 2 + 1);
-    for (int e = 0; e < 4; e++) {
-        const uint32_t seven = word >> 7 * e & 127;
-        const uint32_t parity = 0x6996U >> ((seven ^ seven >> 4) & 15) & 1;
-        group->signs |= (seven | parity << 7) << 8 * e;
-    }
-    for (int i = 0; i < TKS_GROUP; i++)
-        if (group->signs >> i & 1) group->levels[i] = (int8_t)-group->levels[i];
+    const uint32_t sevens =
+        (word & 0x7f) | (word << 1 & 0x7f00) | (word << 2 & 0x7f0000) | (word << 3 & 0x7f000000);
+    uint32_t parities = sevens ^ sevens >> 4;
+    parities ^= parities >> 2, parities ^= parities >> 1;
+    group->signs = sevens | (parities & 0x01010101) << 7;
 }
 
 TKS_EVERYWHERE void tks_read_iq2_xxs(tks_group *group, const uint8_t *block, int g) {
     tks_set_scale(group, block);
     group->scale *= 0.125F;
     for (int e = 0; e < 4; e++) group->entries[e] = block[2 + 8 * g + e];
-    for (int i = 0; i < TKS_GROUP; i++)
-        group->levels[i] =
-            tks_iq2_magnitudes[tks_iq2_entries[group->entries[i / 8]] >> i % 8 * 2 & 3];
     tks_read_signs(group, block + 6 + 8 * g);
 }
 
@@ -232,16 +237,12 @@ TKS_EVERYWHERE void tks_read_iq3_xxs(tks_group *group, const uint8_t *block, int
     tks_set_scale(group, block);
     group->scale *= 0.25F;
     for (int e = 0; e < 8; e++) group->entries[e] = block[2 + 8 * g + e];
-    for (int i = 0; i < TKS_GROUP; i++)
-        group->levels[i] =
-            tks_iq3_magnitudes[tks_iq3_entries[group->entries[i / 4]] >> i % 4 * 4 & 7];
     tks_read_signs(group, block + 66 + 4 * g);
 }
 
 TKS_EVERYWHERE void tks_read_iq4_nl(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block);
     tks_take_nibbles(group, block + 2);
-    tks_look_up(group, tks_iq4_levels);
 }
 
 TKS_EVERYWHERE void tks_read_iq4_xs(tks_group *group, const uint8_t *block, int g) {
@@ -250,7 +251,6 @@ TKS_EVERYWHERE void tks_read_iq4_xs(tks_group *group, const uint8_t *block, int 
     tks_set_scale(group, block);
     tks_set_factor(group, (low | high << 4) - 32);
     tks_take_nibbles(group, block + 8 + 16 * g);
-    tks_look_up(group, tks_iq4_levels);
 }
 
 /* 2^(exponent - 128): half the stated scale, as the levels are doubled. The two least are
@@ -263,12 +263,11 @@ TKS_EVERYWHERE float tks_mxfp4_scale(int exponent) {
 TKS_EVERYWHERE void tks_read_mxfp4(tks_group *group, const uint8_t *block) {
     group->scale_bits = block[0], group->scale = tks_mxfp4_scale(block[0]);
     tks_take_nibbles(group, block + 1);
-    tks_look_up(group, tks_mxfp4_levels);
 }
 
-/* Reads group `index` of a row of any block type. */
-TKS_EVERYWHERE void tks_read_group(tks_group *group, const tks_source *source, int64_t row,
-                                   int64_t index) {
+/* Reads group `index` of a row of any block type, all but its levels. */
+TKS_EVERYWHERE void tks_read_stored(tks_group *group, const tks_source *source, int64_t row,
+                                    int64_t index) {
     const uint8_t *at = source->blocks + row * source->row_bytes;
     const int64_t block = index / 8; /* for the types with blocks of 256 */
     const int g = (int)(index % 8);
@@ -277,7 +276,6 @@ TKS_EVERYWHERE void tks_read_group(tks_group *group, const tks_source *source, i
     if (source->scales) {
         group->scale = source->scales[row * (source->row_bytes / 16) + index / 2];
         tks_take_pairs(group, at + 8 * index);
-        tks_subtract_zero(group, 1);
         return;
     }
     /* clang-format off */
@@ -301,6 +299,53 @@ TKS_EVERYWHERE void tks_read_group(tks_group *group, const tks_source *source, i
     case TKS_IQ3_XXS: tks_read_iq3_xxs(group, at + 98 * block, g); break;
     case TKS_IQ4_XS:  tks_read_iq4_xs(group, at + 136 * block, g); break;
     default: break;
+    }
+    /* clang-format on */
+}
+
+TKS_EVERYWHERE void tks_subtract_zero(tks_group *group, int zero) {
+    for (int i = 0; i < TKS_GROUP; i++) group->levels[i] = (int8_t)(group->codes[i] - zero);
+}
+
+TKS_EVERYWHERE void tks_look_up(tks_group *group, const int8_t *levels) {
+    for (int i = 0; i < TKS_GROUP; i++) group->levels[i] = levels[group->codes[i]];
+}
+
+/* An IQ1_S weight is its entry's value plus or minus 1/8, so its levels count eighths. */
+TKS_EVERYWHERE void tks_look_up_ternary(tks_group *group) {
+    for (int i = 0; i < TKS_GROUP; i++) {
+        const int value = (tks_iq1_entries[group->entries[i / 8]] >> i % 8 * 2 & 3) - 1;
+        group->levels[i] = (int8_t)(8 * value + (group->signs ? -1 : 1));
+    }
+}
+
+/* Each entry picks `count` magnitudes. */
+TKS_EVERYWHERE void tks_look_up_signed(tks_group *group, const uint16_t *entries, int count,
+                                       const int8_t *magnitudes) {
+    const int bits = 16 / count;
+    for (int i = 0; i < TKS_GROUP; i++) {
+        const int pick = entries[group->entries[i / count]] >> i % count * bits & ((1 << bits) - 1);
+        group->levels[i] = (int8_t)(group->signs >> i & 1 ? -magnitudes[pick] : magnitudes[pick]);
+    }
+}
+
+TKS_EVERYWHERE void tks_read_group(tks_group *group, const tks_source *source, int64_t row,
+                                   int64_t index) {
+    tks_read_stored(group, source, row, index);
+    /* clang-format off */
+    switch (source->type) {
+    case TKS_Q2_0: case TKS_TQ1_0: case TKS_TQ2_0: tks_subtract_zero(group, 1); break;
+    case TKS_Q3_K:    tks_subtract_zero(group, 4); break;
+    case TKS_Q4_0:    tks_subtract_zero(group, 8); break;
+    case TKS_Q5_0:    tks_subtract_zero(group, 16); break;
+    case TKS_Q6_K:    tks_subtract_zero(group, 32); break;
+    case TKS_Q8_0:    tks_subtract_zero(group, 128); break;
+    case TKS_IQ4_NL: case TKS_IQ4_XS: tks_look_up(group, tks_iq4_levels); break;
+    case TKS_MXFP4:   tks_look_up(group, tks_mxfp4_levels); break;
+    case TKS_IQ1_S:   tks_look_up_ternary(group); break;
+    case TKS_IQ2_XXS: tks_look_up_signed(group, tks_iq2_entries, 8, tks_iq2_magnitudes); break;
+    case TKS_IQ3_XXS: tks_look_up_signed(group, tks_iq3_entries, 4, tks_iq3_magnitudes); break;
+    default:          tks_subtract_zero(group, 0); break; /* the types with a minimum */
     }
     /* clang-format on */
 }

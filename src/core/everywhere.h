@@ -6,7 +6,7 @@
 #define TKS_EVERYWHERE static __device__ __forceinline__
 #define TKS_TABLE [[maybe_unused]] static __device__ const
 #else
-#define TKS_EVERYWHERE static inline
+#define TKS_EVERYWHERE static inline __attribute__((always_inline))
 #define TKS_TABLE static const
 #endif
 
