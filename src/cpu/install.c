@@ -15,6 +15,7 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->floor = PER_ISA(floor);
     /* Otherwise the tier below keeps all that know the packed form. */
     if (!PER_ISA(has_products)()) return;
+    kernels->quantize_q8_0 = PER_ISA(quantize_q8_0);
     kernels->matrix_bytes = PER_ISA(matrix_bytes);
     kernels->pack = PER_ISA(pack);
     kernels->embed = PER_ISA(embed);

@@ -7,48 +7,61 @@
 
 enum { GROUP_VECTORS = GROUP / LANES };
 
-/* Returns the scale's f16 bits. */
-INLINE uint16_t quantize_group(tks_type type, const void *input, int8_t codes[GROUP]) {
-    vf values[GROUP_VECTORS];
+/* Infinity for a group with a NaN, which is the largest when compared as integers. */
+INLINE vf largest_magnitudes(const vf *values) {
     vw largest = {0};
     UNROLL
-    for (int64_t i = 0; i < GROUP_VECTORS; i++) {
-        values[i] = vf_load(tks_element(input, type, i * LANES), type);
+    for (int i = 0; i < GROUP_VECTORS; i++)
         largest = vw_max_signed(largest, (vw)values[i] & 0x7fffffff);
-    }
-    /* Compared as integers, NaN was the largest. */
-    const vf magnitudes = vf_where_at_least((vf)largest, vf_set(0), (vf)largest, vf_set(INFINITY));
-    const float scale = vf_reduce_max(magnitudes) / 127;
-    if (scale >= 65520) { /* rounds to f16's infinity */
-        memset(codes, 0, GROUP);
-        return TKS_NAN_SCALE;
-    }
-    const float inverse = scale > 0 && 1 / scale <= FLT_MAX ? 1 / scale : 0;
-    UNROLL
-    for (int64_t i = 0; i < GROUP_VECTORS; i++) {
-        /* Adding the float just below 1/2, away from zero, and truncating is roundf. */
-        const vf unit = values[i] * vf_set(inverse);
-        const vf half = (vf)(((vw)unit & 0x80000000) | tks_float_bits(0x1.fffffep-2F));
-        vw_store_bytes(codes + i * LANES, (vw) __builtin_convertvector(unit + half, vw_signed));
-    }
-    return tks_float_to_f16(scale);
+    return vf_where_at_least((vf)largest, vf_set(0), (vf)largest, vf_set(INFINITY));
 }
 
-static void quantize_block(tks_type type, const void *input, uint8_t *block) {
-    const uint16_t scale = WITH_TYPE(type, quantize_group, input, (int8_t *)block + 2);
-    memcpy(block, &scale, sizeof scale);
+INLINE void widen_groups(tks_type type, const void *input, int64_t count, vf *values) {
+    for (int64_t i = 0; i < count * GROUP_VECTORS; i++)
+        values[i] = vf_load(tks_element(input, type, i * LANES), type);
+}
+
+/* Makes up to BUNDLE blocks, which share their reductions and divisions. */
+static void quantize_blocks(tks_type type, const void *input, int64_t count, uint8_t *blocks) {
+    vf values[BUNDLE * GROUP_VECTORS], magnitudes[BUNDLE];
+    WITH_TYPE(type, widen_groups, input, count, values);
+    UNROLL
+    for (int64_t g = 0; g < BUNDLE; g++)
+        magnitudes[g] = largest_magnitudes(values + min_i64(g, count - 1) * GROUP_VECTORS);
+    float largest[LANES] = {0};
+    vf_reduce_max_each(largest, magnitudes);
+    const vf scales = vf_load(largest, TKS_F32) / 127, reciprocals = 1 / scales;
+    const vf inverses = vf_where_at_least(vf_set(FLT_MAX), reciprocals, reciprocals, vf_set(0));
+    uint16_t scale_bits[LANES];
+    vf_store(scale_bits, TKS_F16, scales);
+    for (int64_t g = 0; g < count; g++, blocks += TKS_Q8_0_BYTES) {
+        const bool is_finite = scale_bits[g] < 0x7c00;
+        memcpy(blocks, &(uint16_t){is_finite ? scale_bits[g] : TKS_NAN_SCALE}, sizeof *scale_bits);
+        if (!is_finite) memset(blocks + 2, 0, GROUP);
+        UNROLL
+        for (int64_t i = 0; i < GROUP_VECTORS; i++) {
+            /* Adding the float just below 1/2, away from zero, and truncating is roundf. */
+            const vf unit = values[g * GROUP_VECTORS + i] * vf_set(inverses[g]);
+            const vf half = (vf)(((vw)unit & 0x80000000) | tks_float_bits(0x1.fffffep-2F));
+            if (is_finite)
+                vw_store_bytes(blocks + 2 + i * LANES,
+                               (vw) __builtin_convertvector(unit + half, vw_signed));
+        }
+    }
 }
 
 /* The items are the groups of all rows. */
 static void quantize_range(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const tks_quantize_args *args = opaque;
     const int64_t groups = args->width / GROUP;
-    for (int64_t i = first, row = first / groups, group = first % groups; i < end; i++) {
-        quantize_block(
+    for (int64_t row = first / groups, group = first % groups; first < end;) {
+        const int64_t count = min_i64(BUNDLE, min_i64(end - first, groups - group));
+        quantize_blocks(
             args->input_type,
             tks_element(args->input, args->input_type, row * args->input_stride + group * GROUP),
-            (uint8_t *)args->output + row * args->output_stride + group * TKS_Q8_0_BYTES);
-        if (++group == groups) group = 0, row++;
+            count, (uint8_t *)args->output + row * args->output_stride + group * TKS_Q8_0_BYTES);
+        first += count, group += count;
+        if (group == groups) group = 0, row++;
     }
 }
 
@@ -59,16 +72,18 @@ tks_status PER_ISA(quantize_q8_0)(const tks_exec *exec, const tks_quantize_args 
 
 static void arrange_block(const layout *form, const uint8_t *block, quantized_group *to) {
     const int8_t *codes = (const int8_t *)block + 2;
-    int16_t sums[2] = {0, 0};
-    for (int64_t half = 0; half < 2; half++) {
-        int8_t natural[16], ordered[16];
-        memcpy(natural, codes + 16 * half, sizeof natural);
-        UNROLL
-        for (int i = 0; i < 16; i++) ordered[i] = natural[column_order[i]];
-        memcpy(to->codes + 16 * half, ordered, sizeof ordered);
-        for (int i = 0; i < 16; i++) sums[half] += natural[i];
+    vw halves[2] = {{0}};
+    UNROLL
+    for (int64_t at = 0; at < GROUP; at += LANES)
+        halves[at / 16] += vw_load_signed_bytes(codes + at);
+    UNROLL
+    for (int64_t at = 0; at < GROUP; at += 16) {
+        const vw ordered = reorder_columns(vw_load_table(codes + at));
+        memcpy(to->codes + at, &ordered, 16);
     }
-    if (parts_of(form) == 1) sums[0] += sums[1];
+    const int32_t both = vi_reduce_sum((vi)(halves[0] + (halves[1] << 16))); /* 13 bits each */
+    const int32_t first = (int16_t)both, second = (both - first) / 65536;
+    const int32_t sums[2] = {parts_of(form) == 1 ? first + second : first, second};
     const float scale = tks_f16_to_float((uint16_t)tks_read_u16(block));
     to->scale = isfinite(scale) ? scale : NAN;
     /* 11 bits of scale, 13 of sum and a power of two: the products are exact. */
@@ -76,16 +91,21 @@ static void arrange_block(const layout *form, const uint8_t *block, quantized_gr
     to->offsets[0] = factor * (float)sums[0], to->offsets[1] = factor * (float)sums[1];
 }
 
-static void prepare_quantized(const product *job, const char *x, int64_t group,
+static void prepare_quantized(const product *job, const char *x, int64_t first, int64_t end,
                               quantized_group *to) {
     const tks_type type = job->args->x_type;
-    uint8_t made[TKS_Q8_0_BYTES];
-    const uint8_t *block = made;
-    if (type == TKS_Q8_0)
-        block = (const uint8_t *)x + group * TKS_Q8_0_BYTES;
-    else
-        quantize_block(type, tks_element(x, type, group * GROUP), made);
-    arrange_block(&layouts[job->number], block, to);
+    for (; first < end; first += BUNDLE) {
+        const int64_t count = min_i64(BUNDLE, end - first);
+        uint8_t made[BUNDLE * TKS_Q8_0_BYTES];
+        const uint8_t *blocks = made;
+        if (type == TKS_Q8_0)
+            blocks = (const uint8_t *)x + first * TKS_Q8_0_BYTES;
+        else
+            quantize_blocks(type, tks_element(x, type, first * GROUP), count, made);
+        for (int64_t g = 0; g < count; g++)
+            arrange_block(&layouts[job->number], blocks + g * TKS_Q8_0_BYTES,
+                          to + (first + g) * job->tokens);
+    }
 }
 
 static void prepare_floats(const product *job, const char *x, int64_t group, float_group *to) {
@@ -102,19 +122,19 @@ void PER_ISA(prepare_activations)(const product *job, int64_t first_group, int64
     const bool is_quantized = args->activation == TKS_ACTIVATION_Q8_0;
     const int64_t tokens = stored_tokens(args->activation, job->tokens);
     const size_t bytes = is_quantized ? sizeof(quantized_group) : sizeof(float_group);
+    const int64_t end = min_i64(end_group, divide_up(args->weights->width, GROUP));
+    for (int64_t i = 0; i < job->tokens; i++) {
+        const char *x = (const char *)args->x +
+                        (job->first_token + i) * args->x_stride * tks_stride_unit(args->x_type);
+        if (is_quantized)
+            prepare_quantized(job, x, first_group, end, (quantized_group *)job->activations + i);
+        for (int64_t group = first_group; group < end && !is_quantized; group++)
+            prepare_floats(job, x, group, (float_group *)job->activations + group * tokens + i);
+    }
     for (int64_t group = first_group; group < end_group; group++) {
-        for (int64_t i = 0; i < tokens; i++) {
-            void *to = (char *)job->activations + (size_t)(group * tokens + i) * bytes;
-            if (i >= job->tokens || group * GROUP >= args->weights->width) {
-                memset(to, 0, bytes);
-                continue;
-            }
-            const char *x = (const char *)args->x +
-                            (job->first_token + i) * args->x_stride * tks_stride_unit(args->x_type);
-            if (is_quantized)
-                prepare_quantized(job, x, group, to);
-            else
-                prepare_floats(job, x, group, to);
-        }
+        const int64_t filled = group < end ? job->tokens : 0;
+        if (filled < tokens)
+            memset((char *)job->activations + (size_t)(group * tokens + filled) * bytes, 0,
+                   (size_t)(tokens - filled) * bytes);
     }
 }

@@ -11,17 +11,30 @@ void PER_ISA(fill_codebook)(const layout *form, codebook *book) {
     }
 }
 
+INLINE vw levels_of(const layout *form, const codebook *book, const group_scales *scales,
+                    vw codes) {
+    if (form->levels) codes = vw_look_up(vw_load_table(book->codes), codes);
+    if (form->factors != ODD_AND_SHIFT) return (vw)((vw_bytes)codes - (uint8_t)form->zero);
+    const vw centre =
+        vw_select((vw_signed)scales->shift < 0, vw_set(EACH_BYTE(7)), vw_set(EACH_BYTE(9)));
+    return (vw)((vw_bytes)(codes << 3) - (vw_bytes)centre); /* in eighths */
+}
+
 INLINE void decode_block(const layout *form, const char *block, const codebook *book, tile *tiles) {
     block_scales shared = begin_block(form, block);
     ROLLED
-    for (int64_t group = 0; group < form->groups; group++) {
+    for (int64_t group = 0; group < form->groups; group++, tiles++) {
         vw quads[QUADS];
+        group_scales scales;
         decode_codes(form, block, group, book, quads);
+        decode_scales(form, block, group, &shared, &scales);
         UNROLL
-        for (int i = 0; i < QUADS; i++)
-            tiles[group].quads[i] =
-                form->levels ? vw_look_up(vw_load_table(book->codes), quads[i]) : quads[i];
-        decode_scales(form, block, group, &shared, &tiles[group]);
+        for (int i = 0; i < QUADS; i++) tiles->levels[i] = levels_of(form, book, &scales, quads[i]);
+        UNROLL
+        for (int h = 0; h < 2; h++) {
+            tiles->scales[h] = scales.scales[h] * (form->factors == ODD_AND_SHIFT ? 0.125F : 1.0F);
+            tiles->minimums[h] = scales.minimums[h];
+        }
     }
 }
 

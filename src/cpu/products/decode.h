@@ -1,17 +1,19 @@
-/* Turns a packed group into a tile: one form for all layouts, which the kernels are written for.
- * The layout is a constant wherever these are inlined, so only its own few instructions remain. */
+/* Turns a packed group into codes and scales of one form, which the kernels are written for. The
+ * layout is a constant wherever these are inlined, so only its own few instructions remain. */
 #ifndef TKS_CPU_PRODUCTS_DECODE_H
 #define TKS_CPU_PRODUCTS_DECODE_H
 
 #include "cpu/products/layout.h"
 
-/* 32 columns of a strip. In half h, a weight is
- *
- *     (code - zero - shift) * scales[h] + minimums[h]
- */
-typedef struct tile {
-    vw quads[QUADS];
+/* In half h of a group, a weight is (code - zero - shift) * scales[h] + minimums[h]. */
+typedef struct group_scales {
     vf scales[2], minimums[2], shift;
+} group_scales;
+
+/* 32 columns of a strip, whose weights are level * scales[h] + minimums[h]. */
+typedef struct tile {
+    vf scales[2], minimums[2];
+    vw levels[QUADS]; /* signed bytes */
 } tile;
 
 /* A layout's codebooks, as the decoders want them. */
@@ -148,7 +150,7 @@ INLINE block_scales begin_block(const layout *form, const char *block) {
 }
 
 INLINE void decode_scales(const layout *form, const char *block, int64_t group,
-                          block_scales *shared, tile *to) {
+                          block_scales *shared, group_scales *to) {
     const char *plane = block + factors_offset(form);
     vf scale = shared->scale, minimum = shared->minimum;
     to->shift = vf_set(0);

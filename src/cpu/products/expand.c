@@ -26,11 +26,11 @@ typedef struct strip_rows {
     void *output;
 } strip_rows;
 
-/* Each row's run: floats, or codes in the order of their columns. */
+/* Each row's run: floats, or levels in the order of their columns. */
 typedef struct transposed {
     union {
         float floats[LANES][RUN];
-        uint8_t codes[LANES][RUN];
+        int8_t levels[LANES][RUN];
     };
     tile tiles[WIDE_GROUPS];
 } transposed;
@@ -56,11 +56,11 @@ static void transpose_codes(const expansion *job, const char *run, int64_t count
         const tile *tiles = to->tiles + first / QUADS;
         vw square[LANES];
         UNROLL
-        for (int64_t i = 0; i < LANES; i++) square[i] = tiles[i / QUADS].quads[i % QUADS];
+        for (int64_t i = 0; i < LANES; i++) square[i] = tiles[i / QUADS].levels[i % QUADS];
         vw_transpose(square);
         UNROLL
         for (int64_t lane = 0; lane < LANES; lane++)
-            vw_store(to->codes[lane] + 4 * first, reorder_columns(square[lane]));
+            vw_store(to->levels[lane] + 4 * first, reorder_columns(square[lane]));
     }
 }
 
@@ -71,30 +71,40 @@ INLINE void write_vector(tks_type type, bool stream, void *to, int64_t at, vf x)
         store_rounded(type, to, at, x, LANES);
 }
 
-INLINE void write_run(tks_type type, const expansion *job, const transposed *from, int64_t lane,
-                      int64_t count, void *to) {
-    const vf scale = vf_set(job->scale), zero = vf_set((float)job->form->zero);
+INLINE void write_floats(tks_type type, const expansion *job, const float *from, int64_t count,
+                         void *to) {
+    const vf scale = vf_set(job->scale);
     const bool stream = job->stream;
-    if (job->form->codes == FLOATS) {
-        int64_t at = 0;
-        for (; at + LANES <= count; at += LANES)
-            write_vector(type, stream, to, at, vf_load(from->floats[lane] + at, TKS_F32) * scale);
-        if (at < count)
-            store_rounded(type, to, at, vf_load(from->floats[lane] + at, TKS_F32) * scale,
-                          count - at);
-        return;
-    }
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        write_vector(type, stream, to, at, vf_load(from + at, TKS_F32) * scale);
+    if (at < count) store_rounded(type, to, at, vf_load(from + at, TKS_F32) * scale, count - at);
+}
+
+INLINE void write_levels(tks_type type, bool stream, const transposed *from, int64_t lane,
+                         int64_t count, void *to) {
     for (int64_t g = 0; g < count / GROUP; g++) {
         const tile *scales = &from->tiles[g];
-        const vf centre = zero + vf_set(scales->shift[lane]);
         UNROLL
-        for (int64_t i = 0; i < GROUP; i += LANES) {
-            const vf level = vw_to_float(vw_load_bytes(from->codes[lane] + g * GROUP + i)) - centre;
-            const vf weights = vf_fma(level, vf_set(scales->scales[i / 16][lane]),
-                                      vf_set(scales->minimums[i / 16][lane]));
-            write_vector(type, stream, to, g * GROUP + i, weights * scale);
+        for (int64_t at = 0; at < GROUP; at += LANES) {
+            const vw levels = vw_load_signed_bytes(from->levels[lane] + g * GROUP + at);
+            write_vector(type, stream, to, g * GROUP + at,
+                         vf_fma(vw_to_float(levels), vf_set(scales->scales[at / 16][lane]),
+                                vf_set(scales->minimums[at / 16][lane])));
         }
     }
+}
+
+INLINE void write_run(tks_type type, const expansion *job, const transposed *from, int64_t lane,
+                      int64_t count, void *to) {
+    float unscaled[RUN];
+    const bool has_levels = job->form->codes != FLOATS;
+    if (has_levels && job->scale == 1) {
+        write_levels(type, job->stream, from, lane, count, to);
+        return;
+    }
+    if (has_levels) write_levels(TKS_F32, false, from, lane, count, unscaled);
+    write_floats(type, job, has_levels ? unscaled : from->floats[lane], count, to);
 }
 
 static void expand_rows(const expansion *job, const strip_rows *rows) {

@@ -42,32 +42,22 @@ INLINE void add_floats(tks_type type, int strips, int tokens, const void *const 
     }
 }
 
-INLINE void add_tiles(int strips, int tokens, const void *const *groups, float zero,
-                      const float_group *x, sum_tile *to) {
+INLINE void add_tiles(int strips, int tokens, const void *const *groups, const float_group *x,
+                      sum_tile *to) {
     ROLLED
-    for (int64_t half = 0; half < 2; half++) {
-        const tile *tiles[STREAMS];
-        vf offsets[STREAMS];
+    for (int64_t quad = 0; quad < QUADS; quad++) {
+        const int64_t half = quad >> 2;
         UNROLL
-        for (int s = 0; s < strips; s++) {
-            tiles[s] = groups[s];
-            offsets[s] = vf_fma(vf_set(-zero) - tiles[s]->shift, tiles[s]->scales[half],
-                                tiles[s]->minimums[half]);
-        }
-        ROLLED
-        for (int64_t quad = 0; quad < 4; quad++) {
+        for (int64_t byte = 0; byte < 4; byte++) {
+            vf weights[STREAMS];
             UNROLL
-            for (int64_t byte = 0; byte < 4; byte++) {
-                vf weights[STREAMS];
-                UNROLL
-                for (int s = 0; s < strips; s++) {
-                    /* A load that starts `byte` later saves a shift. Scales follow the last. */
-                    const char *at = (const char *)tiles[s] + (4 * half + quad) * sizeof(vw);
-                    weights[s] = vf_fma(vw_to_float(vw_load(at + byte) & 255),
-                                        tiles[s]->scales[half], offsets[s]);
-                }
-                add_column(strips, tokens, weights, x, 16 * half + 4 * byte + quad, to);
+            for (int s = 0; s < strips; s++) {
+                const tile *from = groups[s];
+                const vw_signed levels = (vw_signed)(from->levels[quad] << (24 - 8 * byte)) >> 24;
+                weights[s] =
+                    vf_fma(vw_to_float((vw)levels), from->scales[half], from->minimums[half]);
             }
+            add_column(strips, tokens, weights, x, 12 * half + quad + 4 * byte, to);
         }
     }
 }
@@ -87,7 +77,7 @@ INLINE void add_block(tks_type type, int strips, int tokens, const layout *form,
         UNROLL
         for (int s = 0; s < strips; s++) groups[s] = blocks[s] + group * step;
         if (type == TILES)
-            add_tiles(strips, tokens, groups, (float)form->zero, x, &kept);
+            add_tiles(strips, tokens, groups, x, &kept);
         else
             add_floats(type, strips, tokens, groups, x, &kept);
     }

@@ -35,7 +35,7 @@ INLINE vf dot_part(const layout *form, const operand *codes, const int8_t *x, in
                        vw_dot(codes->high + first, x + 4 * first, count, 15, 16));
 }
 
-INLINE vf add_group(const layout *form, const operand *codes, const tile *scales,
+INLINE vf add_group(const layout *form, const operand *codes, const group_scales *scales,
                     const quantized_group *x, vf sum) {
     vf unscaled = vf_set(0);
     UNROLL
@@ -66,7 +66,7 @@ INLINE void multiply_block(const layout *form, const char *block, const codebook
     ROLLED
     for (int64_t group = 0; group < form->groups; group++) {
         operand codes;
-        tile scales;
+        group_scales scales;
         prefetch_stream(block + group * group_bytes, group_bytes);
         load_operand(form, block, group, book, &codes);
         decode_scales(form, block, group, &shared, &scales);

@@ -19,7 +19,8 @@ typedef struct staging {
 
 INLINE void stage_codes(const layout *form, const tks_group *group, uint8_t *to) {
     if (form->codes == FIELDS) {
-        memcpy(to, group->codes, GROUP);
+        for (int64_t at = 0; at < GROUP; at += 8)
+            memcpy(to + at, group->codes + at, 8); /* as they were made */
     } else if (form->codes == DIGITS) {
         for (int64_t i = 0; i < 4; i++) memcpy(to + 2 * i, &tks_iq1_entries[group->entries[i]], 2);
     } else {
@@ -72,7 +73,7 @@ INLINE void stage_block(tks_type type, const layout *form, const block_source *f
         ROLLED
         for (int64_t g = 0; g < groups; g++) {
             tks_group group;
-            tks_read_group(&group, &source, first_row + lane, (int64_t)first_group + g);
+            tks_read_stored(&group, &source, first_row + lane, (int64_t)first_group + g);
             stage_codes(form, &group, to->rows[lane] + g * GROUP);
             store_scales(form, &group, g, lane, block);
             store_factors(form, &group, g, (int8_t *)block + factors_offset(form) + lane, &nibbles);
@@ -81,19 +82,13 @@ INLINE void stage_block(tks_type type, const layout *form, const block_source *f
     }
 }
 
-#ifdef TKS_SANITIZE
-#define FLATTEN
-#else
-#define FLATTEN __attribute__((flatten))
-#endif
-
 #define DEFINE_STAGER(name, type, ...)                                                             \
-    FLATTEN static void stage_##name(const block_source *from, char *block, staging *to) {         \
+    static void stage_##name(const block_source *from, char *block, staging *to) {                 \
         stage_block(type, &layouts[LAYOUT_##name], from, block, to);                               \
     }
 CODE_LAYOUTS(DEFINE_STAGER)
 
-FLATTEN static void stage_tq1_0(const block_source *from, char *block, staging *to) {
+static void stage_tq1_0(const block_source *from, char *block, staging *to) {
     stage_block(TKS_TQ1_0, &layouts[LAYOUT_tq2_0], from, block, to);
 }
 

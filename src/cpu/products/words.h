@@ -16,6 +16,7 @@
 typedef uint32_t vw __attribute__((vector_size(sizeof(vf))));
 typedef int32_t vw_signed __attribute__((vector_size(sizeof(vf))));
 typedef uint16_t vw_halves __attribute__((vector_size(sizeof(vf))));
+typedef uint8_t vw_bytes __attribute__((vector_size(sizeof(vf))));
 
 #define EACH_BYTE(x) (0x01010101U * (x))
 

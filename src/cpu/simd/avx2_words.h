@@ -72,14 +72,16 @@ INLINE void fill_entry_table(entry_table *table, const uint16_t entries[256]) {
 INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw *high) {
     vw found[2][2] = {{{0}}}; /* by byte, and by the index's top bit */
     vw rest = indices & EACH_BYTE(0x7f);
-    UNROLL
-    for (int64_t run = 0; run < 128; run += 16) {
+    ROLLED /* or the compiler would load all the runs first, and spill them */
+        for (int64_t run = 0; run < 128; run += 32) {
+        const vw next = (vw)_mm256_sub_epi8((vi)rest, _mm256_set1_epi8(16));
         UNROLL
         for (int64_t i = 0; i < 4; i++) {
             const uint8_t *entries = table->bytes[i / 2] + i % 2 * 128 + run;
-            found[i / 2][i % 2] ^= vw_look_up(vw_load_table(entries), rest);
+            found[i / 2][i % 2] ^= vw_look_up(vw_load_table(entries), rest) ^
+                                   vw_look_up(vw_load_table(entries + 16), next);
         }
-        rest = (vw)_mm256_sub_epi8((vi)rest, _mm256_set1_epi8(16));
+        rest = (vw)_mm256_sub_epi8((vi)rest, _mm256_set1_epi8(32));
     }
     *low = (vw)_mm256_blendv_epi8((vi)found[0][0], (vi)found[0][1], (vi)indices);
     *high = (vw)_mm256_blendv_epi8((vi)found[1][0], (vi)found[1][1], (vi)indices);
