@@ -81,8 +81,10 @@ static void fill(float *row, int64_t width, token_kind kind, random_state *rando
 void activations_draw(problem *posed, int kinds, random_state *random) {
     token_kind unused[TOKEN_KINDS] = {0};
     for (int64_t row = 0, left = 0; row < posed->distinct; row++) {
-        if (left == 0)
-            for (; left < kinds; left++) unused[left] = (token_kind)left;
+        if (left == 0) {
+            do unused[left] = (token_kind)left;
+            while (++left < kinds);
+        }
         const int64_t pick = row == 0 ? TOKEN_NORMAL : random_below(random, left);
         const token_kind kind = unused[pick];
         unused[pick] = unused[--left];

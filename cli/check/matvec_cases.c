@@ -66,7 +66,9 @@ static void plan_path(const planner *next) {
 void matvec_plan(plan *cases) {
     for (int i = 0; i < WEIGHT_TYPES && is_block_type(weight_type(i)); i++) {
         const planner gap = {cases, weight_type(i), GAP, 0};
-        add(&gap, STYLE_TOKENS, 64, 2560, true);
+        if (gap.type == TKS_Q2_0) add(&gap, STYLE_TOKENS, 64, 2560, true);
+        /* Over 64 outputs, chance alone would take one gap in some thousands close to 1%. */
+        add(&gap, STYLE_TOKENS, 130, 1280, true);
     }
     for (int i = 0, turn = 0; i <= WEIGHT_TYPES; i++)
         for (unsigned path = 0; path <= FLOAT_PATH; path++) {
