@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
 # What is tested is the packaging, and optimising would take most of the time.
-export CMAKE_ARGS=-DCMAKE_C_FLAGS_RELEASE=-O0 PIP_DISABLE_PIP_VERSION_CHECK=1
+export CMAKE_ARGS="${CMAKE_ARGS:-} -DCMAKE_C_FLAGS_RELEASE=-O0" PIP_DISABLE_PIP_VERSION_CHECK=1
 
 cat >use.py <<'END'
 import importlib.metadata
