@@ -102,7 +102,7 @@ PyObject *device_take(int gpu, const char *name, const tks_device **device) {
     const open_device *slot = gpu == HOST ? &cpu : &gpus[gpu];
     if (gpu == HOST && (!cpu.owner || cpu_predates_fork) && !choose_cpu(cpu_name, TKS_ALL_THREADS))
         return NULL;
-    if (!slot->owner && !open_gpu(gpu, name)) return NULL;
+    if (gpu != HOST && !slot->owner && !open_gpu(gpu, name)) return NULL;
     *device = slot->device;
     return Py_NewRef(slot->owner);
 }
