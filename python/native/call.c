@@ -22,7 +22,8 @@ static const char *culprit(const operation *op, const char *message) {
     for (const named_size *size = op->sizes; size < op->sizes + MAX_SIZES; size++) {
         if (!begins_with_field(message, size->field)) continue;
         for (const parameter *spec = op->parameters; spec < end; spec++)
-            if (spec->shape && strchr(spec->shape, size->letter)) return spec->name;
+            if (spec->shape && strchr(spec->shape, size->letter))
+                return spec->role == RESULT ? op->parameters->name : spec->name;
     }
     return begins_with_field(message, op->rows) ? op->parameters->name : NULL;
 }

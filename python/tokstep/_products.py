@@ -68,6 +68,8 @@ def _example(weights: Weights, dtype: Any, out: Any, remedy: str) -> Any:
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must be a tokstep.Weights, not {type(weights).__name__}")
     if out is not None:
+        if not hasattr(out, "dtype"):
+            raise TypeError(f"out must be an array, not {type(out).__name__}")
         return out
     torch = sys.modules.get("torch")
     if torch and isinstance(dtype, torch.dtype):
@@ -91,10 +93,8 @@ def embed(
     """
     if isinstance(ids, _NOT_ARRAYS):
         like = _example(weights, dtype, out, "ids as an array there")
-        library = library_of(like)
-        if library is None:
-            raise TypeError(f"out must be an array, not {type(out).__name__}")
-        ids = library.integers_beside(ids, "ids", like)
+        if library := library_of(like):
+            ids = library.integers_beside(ids, "ids", like)
     return operation("embed")(ids, weights, scale, dtype, out)
 
 

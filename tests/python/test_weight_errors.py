@@ -51,6 +51,7 @@ BAD_VALUES = {
     "rows of 35 bytes, which is no multiple of q8_0's": lambda x: dequantize(octets(x, 35), "q8_0"),
     "rows of 7 bytes, which is no multiple of f16's": lambda x: dequantize(octets(x, 7), "f16"),
     "rows of 68 bytes, which is no multiple of q4_k's": lambda x: Weights(octets(x, 3, 68), "q4_k"),
+    "blocks: width is 0": lambda x: dequantize(octets(x, 0)),
     "blocks has 1 axes": lambda x: Weights(x[0]),
     "blocks has 4 axes": lambda x: Weights(x[None, None]),
     "blocks: rows is 0": lambda x: q8(x, 0),
@@ -113,6 +114,7 @@ BAD_TYPES = {
     "ids has dtype torch.float32": lambda x: embed(q8(x), x),
     "ids must be an array or a rectangular list of integers": lambda x: embed(q8(x), [0.5]),
     "first_row must be an integer": lambda x: unpack(q8(x), "0"),
+    "out must be an array, not list": lambda x: unpack(q8(x), out=[x]),
     "like must be an array": lambda x: unpack(q8(x), like=torch),
 }
 
