@@ -4,7 +4,9 @@ if(NOT TOKSTEP_WITH_CUDA)
 endif()
 
 target_sources(tokstep_objects PRIVATE
-  compare.cu device.cu floor.cu logprobs.cu runtime.cu sample.cu softmax.cu topk.cu topk_merge.cu)
+  compare.cu device.cu floor.cu logprobs.cu runtime.cu sample.cu softmax.cu topk.cu topk_merge.cu
+  weights/matvec.cu weights/matvec_float.cu weights/matvec_quantized.cu weights/pack.cu
+  weights/quantize.cu weights/unpack.cu)
 set_target_properties(tokstep_objects tokstep tokstep_static PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 

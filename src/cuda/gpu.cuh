@@ -174,10 +174,14 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
 tks_status install_compare(Gpu &gpu, tks_kernels &kernels);
 tks_status install_floor(Gpu &gpu, tks_kernels &kernels);
 tks_status install_logprobs(Gpu &gpu, tks_kernels &kernels);
+tks_status install_matvec(Gpu &gpu, tks_kernels &kernels);
+tks_status install_pack(Gpu &gpu, tks_kernels &kernels);
+tks_status install_quantize(Gpu &gpu, tks_kernels &kernels);
 tks_status install_sample(Gpu &gpu, tks_kernels &kernels);
 tks_status install_softmax(Gpu &gpu, tks_kernels &kernels);
 tks_status install_topk(Gpu &gpu, tks_kernels &kernels);
 tks_status install_topk_merge(Gpu &gpu, tks_kernels &kernels);
+tks_status install_unpack(Gpu &gpu, tks_kernels &kernels);
 
 void install_runtime(tks_runtime &runtime);
 

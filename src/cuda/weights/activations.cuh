@@ -1,0 +1,192 @@
+// Prepares activations for the product. A warp takes one step of one token, and each lane the eight
+// columns that it would have of tile lane / 4.
+#pragma once
+
+#include <cfloat>
+
+#include "cuda/weights/record.cuh"
+
+namespace tks {
+
+struct Activations {
+    const char *x;
+    int64_t stride; // in bytes
+    int width;
+    tks_type type;
+    bool is_aligned; // every row, to four elements, or for Q8_0 to two bytes
+
+    Activations() = default;
+    Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width)
+        : x(static_cast<const char *>(first)), stride(x_stride * tks_stride_unit(x_type)),
+          width(static_cast<int>(x_width)), type(x_type) {
+        const int64_t alignment = type == TKS_Q8_0 ? 2 : 4 * tks_element_bytes(type);
+        is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
+    }
+};
+
+// A lane's eight, as loaded. Nothing waits for them until they are used.
+struct RawActivations {
+    uint4 halves[2]; // 16-bit elements fill x and y. Q8_0 has two codes in each, and its scale in z.
+};
+
+TKS_DEVICE uint4 fetch_floats(const Activations &from, const char *row, int column) {
+    if (from.is_aligned && column + 4 <= from.width) {
+        if (from.type == TKS_F32) return reinterpret_cast<const uint4 *>(row)[column / 4];
+        const uint2 v = reinterpret_cast<const uint2 *>(row)[column / 4];
+        return {v.x, v.y, 0, 0};
+    }
+    uint4 v = {};
+#pragma unroll 1
+    for (int i = min(column + 3, from.width - 1); i >= column; i--) {
+        if (from.type == TKS_F32)
+            v = {reinterpret_cast<const unsigned *>(row)[i], v.x, v.y, v.z};
+        else
+            v = {v.x << 16 | reinterpret_cast<const uint16_t *>(row)[i], v.y << 16 | v.x >> 16, 0,
+                 0};
+    }
+    return v;
+}
+
+TKS_DEVICE uint4 fetch_codes(const Activations &from, const char *row, int column) {
+    if (column >= from.width) return {};
+    const auto *block = reinterpret_cast<const uint8_t *>(row) + column / TKS_GROUP * TKS_Q8_0_BYTES;
+    const uint8_t *codes = block + 2 + column % TKS_GROUP;
+    if (!from.is_aligned)
+        return {tks_read_u16(codes), tks_read_u16(codes + 2), tks_read_u16(block), 0};
+    const auto *pairs = reinterpret_cast<const uint16_t *>(codes);
+    return {pairs[0], pairs[1], *reinterpret_cast<const uint16_t *>(block), 0};
+}
+
+// Columns past the width are zeros.
+template <bool kMayBeQuantized>
+TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t token, int step,
+                                            bool split) {
+    const char *row = from.x + token * from.stride;
+    RawActivations raw;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const int column =
+            step * kStepWidth + lane_id() / 4 * kTileWidth + first_column(lane_id(), half, split);
+        raw.halves[half] = kMayBeQuantized && from.type == TKS_Q8_0
+                               ? fetch_codes(from, row, column)
+                               : fetch_floats(from, row, column);
+    }
+    return raw;
+}
+
+// Returns the bits of the largest magnitude, among which NaN ranks above infinity.
+TKS_DEVICE unsigned widen_activations(const RawActivations &raw, tks_type type, float (&x)[8]) {
+    const uint4 first = raw.halves[0], second = raw.halves[1];
+    if (type == TKS_F32) {
+        F32::unpack(first, reinterpret_cast<float(&)[4]>(x[0]));
+        F32::unpack(second, reinterpret_cast<float(&)[4]>(x[4]));
+    } else if (type == TKS_F16) {
+        F16::unpack({first.x, first.y, second.x, second.y}, x);
+    } else {
+        BF16::unpack({first.x, first.y, second.x, second.y}, x);
+    }
+    unsigned largest = 0;
+#pragma unroll
+    for (const float value : x) largest = max(largest, __float_as_uint(value) & 0x7fffffffu);
+    return largest;
+}
+
+// A lane's share of a Q8_0 block.
+struct QuantizedLane {
+    uint2 codes;
+    unsigned scale_bits;
+};
+
+TKS_DEVICE QuantizedLane quantize_lane(const RawActivations &raw, tks_type type) {
+    float x[8];
+    unsigned largest = widen_activations(raw, type, x);
+    largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+    largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 2));
+    const float scale = __uint_as_float(largest) / 127, reciprocal = __frcp_rn(scale);
+    const bool is_valid = scale < 65520; // the least that rounds to f16's infinity
+    const float inverse = is_valid && reciprocal <= FLT_MAX ? reciprocal : 0;
+    unsigned codes[8];
+#pragma unroll
+    for (int i = 0; i < 8; i++) { // NaN converts to 0
+        const float unit = x[i] * inverse;
+        codes[i] = static_cast<unsigned>(__float2int_rz(__fadd_rz(unit, copysignf(0.5f, unit))));
+    }
+    const auto join = [&](int i) {
+        return permute(permute(codes[i], codes[i + 1], 0x40),
+                       permute(codes[i + 2], codes[i + 3], 0x40), 0x5410);
+    };
+    return {{join(0), join(4)}, is_valid ? F16::narrow(scale) : unsigned{TKS_NAN_SCALE}};
+}
+
+// One token's step on the Q8_0 path.
+struct alignas(16) QuantizedStep {
+    static constexpr bool kIsQuantized = true;
+    uint2 codes[kStepTiles / 2][4][2]; // [pair of tiles][lane of a quad][tile of the pair]
+    float sums[kStepTiles][2];         // of each half of a tile, scaled
+    float scales[kStepTiles];
+
+    TKS_DEVICE void prepare(const RawActivations &raw, tks_type type) {
+        const uint4 first = raw.halves[0], second = raw.halves[1];
+        const QuantizedLane mine =
+            type == TKS_Q8_0
+                ? QuantizedLane{{first.x | first.y << 16, second.x | second.y << 16}, first.z}
+                : quantize_lane(raw, type);
+        const int tile = lane_id() / 4, place = lane_id() % 4;
+        codes[tile / 2][place][tile % 2] = mine.codes;
+        const float stated = F16::widen(mine.scale_bits);
+        const float scale = fmaf(stated, 0, stated); // an infinite one becomes NaN
+        constexpr int kOnes = kEachByte;
+        int sum = __dp4a(static_cast<int>(mine.codes.x), kOnes,
+                         __dp4a(static_cast<int>(mine.codes.y), kOnes, 0));
+        sum += __shfl_xor_sync(kAllLanes, sum, 1);
+        if (place % 2 == 0) sums[tile][place / 2] = static_cast<float>(sum) * scale;
+        if (place == 0) scales[tile] = scale;
+    }
+};
+
+// One token's step on the float path: f16, after a power of two has brought the largest magnitude
+// to just under 2^15. A scale for each step needs no pass over the whole token.
+struct alignas(16) FloatStep {
+    static constexpr bool kIsQuantized = false;
+    uint4 halves[kStepTiles][4]; // [tile][lane of a quad]
+    float sums[kStepTiles][2];   // of each half of a tile, as rounded
+    float scale;
+
+    TKS_DEVICE void prepare(const RawActivations &raw, tks_type type) {
+        float x[8];
+        const unsigned largest = __reduce_max_sync(kAllLanes, widen_activations(raw, type, x));
+        const int exponent = max(static_cast<int>(largest >> 23), 15); // keeps both powers normal
+        const float up = __int_as_float((127 + 127 + 14 - exponent) << 23);
+#pragma unroll
+        for (float &value : x) value *= up;
+        const uint4 rounded = F16::pack(x);
+        halves[lane_id() / 4][lane_id() % 4] = rounded;
+        F16::unpack(rounded, x);
+        float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+        sum += __shfl_xor_sync(kAllLanes, sum, 1);
+        if (lane_id() % 2 == 0) sums[lane_id() / 4][lane_id() % 4 / 2] = sum;
+        if (lane_id() == 0) scale = exponent == 255 ? NAN : __int_as_float((exponent - 14) << 23);
+    }
+};
+
+// Fills prepared[step * tokens + token]. This warp is number `warp` of `warps`, and keeps kBatch
+// steps in flight.
+template <int kBatch, class Step>
+TKS_DEVICE void prepare_steps(const Activations &from, int tokens, bool split, Step *prepared,
+                              int warp, int warps) {
+    const int count = ceil_div(from.width, kStepWidth) * tokens;
+#pragma unroll 1
+    for (int first = warp; first < count; first += kBatch * warps) {
+        RawActivations raw[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; i++) {
+            const int n = first + i * warps, step = tokens == 1 ? n : n / tokens;
+            raw[i] = fetch_activations<Step::kIsQuantized>(from, n - step * tokens, step, split);
+        }
+#pragma unroll
+        for (int i = 0; i < kBatch; i++)
+            if (first + i * warps < count) prepared[first + i * warps].prepare(raw[i], from.type);
+    }
+}
+
+} // namespace tks

@@ -1,0 +1,150 @@
+// Plans a product: who prepares the activations, and how the strips are shared out.
+#include <cstdlib>
+
+#include "cuda/weights/matvec_kernel.cuh"
+
+namespace tks {
+namespace {
+
+inline int knob(const char *name, int fallback) {
+    const char *text = getenv(name);
+    return text ? atoi(text) : fallback;
+}
+
+constexpr int kPassTokens = 16;
+// Two blocks and the small kernel between them fit on a Hopper multiprocessor.
+constexpr int kBlockSharedBytes = 111 << 10;
+constexpr int kPrepareWarps = 4;
+
+int shared_limit(const Gpu &gpu) { return std::min(gpu.shared_bytes, kBlockSharedBytes); }
+
+struct PrepareParams {
+    Activations x;
+    void *prepared;
+    int tokens;
+    bool split;
+};
+
+template <class Step>
+__global__ __launch_bounds__(kPrepareWarps *kWarp, 16) void prepare_kernel(PrepareParams p) {
+    await_predecessor();
+    prepare_steps<1>(p.x, p.tokens, p.split, static_cast<Step *>(p.prepared),
+                     static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
+                     static_cast<int>(gridDim.x) * kPrepareWarps);
+}
+
+int steps_of(const tks_weights &weights) {
+    return ceil_div(static_cast<int>(weights.width), kStepWidth);
+}
+
+size_t matvec_workspace(const tks_device *device, const tks_matvec_args *args) {
+    return TKS_WORKSPACE_HEADER_BYTES + std::min<size_t>(args->tokens, kPassTokens) *
+                                            steps_of(*args->weights) *
+                                            std::max(sizeof(QuantizedStep), sizeof(FloatStep));
+}
+
+Epilogue epilogue_of(const tks_matvec_args &args, int64_t first_token) {
+    const auto row = [&](const void *array, int64_t stride) {
+        return array ? tks_element(array, args.y_type, first_token * stride) : nullptr;
+    };
+    return {row(args.y, args.y_stride),
+            row(args.residual, args.residual_stride),
+            args.bias,
+            args.gate_bias,
+            args.y_stride,
+            args.residual_stride,
+            args.weights->rows,
+            args.y_type,
+            args.gate_function};
+}
+
+// All but the length of a round.
+Share share_of(const tks_matvec_args &args, const Packing &packing) {
+    Share share = {};
+    share.gated = args.gate != nullptr;
+    share.matrices[0] = tks_matrix(args.weights, args.expert);
+    share.matrices[1] = tks_matrix(args.gate ? args.gate : args.weights, args.expert);
+    share.strip_bytes = packing.strip_bytes();
+    share.steps = steps_of(*args.weights);
+    share.slices = std::min(share.steps, kMatvecWarps);
+    share.teams = kMatvecWarps / share.slices;
+    return share;
+}
+
+// Rounds of about equal length, in which a gate's strip stays with its partner.
+int round_strips(int block_strips, int gated, int room) {
+    const int rounds = ceil_div(block_strips, room >> gated);
+    return ceil_div(block_strips, rounds) << gated;
+}
+
+tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t first_token) {
+    const Gpu &gpu = gpu_of(exec->device);
+    const tks_weights &weights = *args.weights;
+    const Packing packing(weights);
+    const bool is_quantized = args.activation == TKS_ACTIVATION_Q8_0;
+
+    MatvecParams p = {};
+    p.tokens = static_cast<int>(std::min<int64_t>(args.tokens - first_token, kPassTokens));
+    p.token_bits = ceil_log2(p.tokens);
+    p.x = Activations(args.x, args.x_type, args.x_stride, weights.width);
+    p.x.x += first_token * p.x.stride;
+    p.epilogue = epilogue_of(args, first_token);
+    p.share = share_of(args, packing);
+    p.strips = packing.strips;
+    p.block_strips = ceil_div(p.strips, gpu.multiprocessors);
+    p.trigger = knob("TRIGGER", 0);
+
+    const MatvecKernel kernel = (is_quantized ? quantized_matvec_kernel
+                                              : float_matvec_kernel)(layout_of(weights), p.tokens);
+    const int strip_sums = p.share.slices * kTileRows * kernel.capacity * int{sizeof(float)};
+    const int steps = p.share.steps * p.tokens;
+    const int own_bytes = steps * int(is_quantized ? sizeof(QuantizedStep) : sizeof(FloatStep));
+    p.sums_at = kernel.ring_bytes;
+    if (kernel.may_prepare && steps <= knob("OWN", 32) &&
+        p.sums_at + own_bytes + 2 * strip_sums <= shared_limit(gpu)) {
+        p.sums_at += own_bytes;
+    } else {
+        p.prepared = past_header(exec);
+        const int blocks = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
+        TKS_TRY(launch(exec, is_quantized ? prepare_kernel<QuantizedStep> : prepare_kernel<FloatStep>,
+                       {blocks, kPrepareWarps * kWarp},
+                       PrepareParams{p.x, past_header(exec), p.tokens, kernel.split}));
+    }
+    p.share.round_strips =
+        round_strips(p.block_strips, p.share.gated, (shared_limit(gpu) - p.sums_at) / strip_sums);
+    const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;
+    return launch(exec, kernel.function,
+                  {ceil_div(p.strips, p.block_strips), kMatvecThreads, shared_bytes}, p);
+}
+
+tks_status run_matvec(const tks_exec *exec, const tks_matvec_args *args) {
+    for (int64_t first = 0; first < args->tokens; first += kPassTokens)
+        TKS_TRY(run_pass(exec, *args, first));
+    return TKS_OK;
+}
+
+// A multiprocessor cannot give shared memory more of its cache while any block runs there, so every
+// kernel of a product asks for the most.
+template <class Kernel> tks_status load_for_overlap(Gpu &gpu, Kernel kernel, int shared_bytes = 0) {
+    TKS_TRY(load_kernel(gpu, kernel, shared_bytes));
+    return checked(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                        cudaSharedmemCarveoutMaxShared),
+                   "give a kernel shared memory");
+}
+
+} // namespace
+
+tks_status install_matvec(Gpu &gpu, tks_kernels &kernels) {
+    kernels.matvec_workspace = matvec_workspace, kernels.matvec = run_matvec;
+    for (const tks_type layout : kLayouts)
+        for (const auto find : {quantized_matvec_kernel, float_matvec_kernel})
+            for (int tokens = 1; tokens <= kPassTokens;) {
+                const MatvecKernel kernel = find(layout, tokens);
+                TKS_TRY(load_for_overlap(gpu, kernel.function, shared_limit(gpu)));
+                tokens = kernel.capacity + 1;
+            }
+    TKS_TRY(load_for_overlap(gpu, prepare_kernel<QuantizedStep>));
+    return load_for_overlap(gpu, prepare_kernel<FloatStep>);
+}
+
+} // namespace tks

@@ -1,0 +1,182 @@
+// The product's one kernel, over a layout, a path and a capacity of tokens.
+//
+// It is fast because memory never idles. A block takes under half a multiprocessor, so the next
+// kernel's block moves in beside it, and fills its rings while it waits for its activations.
+#pragma once
+
+#include "cuda/gpu.cuh"
+#include "cuda/weights/float_rows.cuh"
+#include "cuda/weights/products.cuh"
+#include "cuda/weights/stream.cuh"
+
+namespace tks {
+
+// What becomes of the sums.
+struct Epilogue {
+    void *y;
+    const void *residual;
+    const float *bias, *gate_bias;
+    int64_t y_stride, residual_stride, rows;
+    tks_type y_type;
+    tks_gate_function gate_function;
+};
+
+struct MatvecParams {
+    Share share;
+    Activations x;
+    const void *prepared; // null if each block prepares the activations for itself
+    Epilogue epilogue;
+    int tokens, token_bits; // tokens <= 2^token_bits
+    int strips, block_strips;
+    int sums_at; // in shared memory
+    int trigger;
+};
+
+// (1 + tanh(u)) / 2 is the sigmoid of 2u.
+TKS_DEVICE float open_gate(tks_gate_function function, float g) {
+    constexpr float kSqrt8OverPi = 1.5957691216f;
+    const float u = function == TKS_SILU ? g : kSqrt8OverPi * g * fmaf(0.044715f * g, g, 1);
+    const float small = expf(-fabsf(u));
+    return g * ((u < 0 ? small : 1) * fast_reciprocal(1 + small));
+}
+
+// Adds up each output's slices in order, and writes it. Half a warp takes a strip of one token.
+template <class Seats>
+TKS_DEVICE void finish_round(const MatvecParams &p, const float *sums, int64_t first_row,
+                             int strips) {
+    constexpr int kSliceSums = Seats::kPerLane * kWarp * 2;
+    const Epilogue &e = p.epilogue;
+    const int slices = p.share.slices, gated = p.share.gated;
+    const auto total = [&](const float *first) {
+        float sum = first[0];
+#pragma unroll
+        for (int slice = 1; slice < kMatvecWarps; slice++)
+            if (slice < slices) sum += first[slice * kSliceSums];
+        return sum;
+    };
+#pragma unroll 1
+    for (int n = thread_id() / kTileRows; n < (strips >> gated) << p.token_bits;
+         n += kMatvecThreads / kTileRows) {
+        const int strip = n >> p.token_bits, token = n - (strip << p.token_bits);
+        const int64_t row = first_row + strip * kTileRows + thread_id() % kTileRows;
+        if (token >= p.tokens || row >= e.rows) continue;
+        const float bias = e.bias ? e.bias[row] : 0, gate_bias = e.gate_bias ? e.gate_bias[row] : 0;
+        const float residual =
+            e.residual ? load_float(e.residual, e.y_type, token * e.residual_stride + row) : 0;
+        const float *mine = sums + (strip << gated) * slices * kSliceSums +
+                            Seats::place(token, thread_id() % kTileRows);
+        float y = total(mine) + bias;
+        if (gated) y *= open_gate(e.gate_function, total(mine + slices * kSliceSums) + gate_bias);
+        store_float(e.y, e.y_type, token * e.y_stride + row, y + residual);
+    }
+}
+
+// Multiplies the stream's next step, and adds it to a slice's sums, or starts them with it.
+template <class Layout, class Product>
+TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, const unsigned *table,
+                              float2 *sums, bool starts) {
+    using Ring = Stages<Layout>;
+    using Seats = Columns<Product::kTokens>;
+    product.clear();
+#pragma unroll
+    for (int part = 0; part < Ring::kPerStep; part++) {
+        const char *stage = stream.next();
+#pragma unroll
+        for (int r = 0; r < Ring::kRecords; r++) {
+            Layout record;
+            record.load(stage + r * Layout::kBytes, lane_id());
+            product.add(record, (part * Ring::kRecords + r) * Layout::kTiles, table, stage);
+        }
+        if (part == Ring::kPerStep - 1) {
+#pragma unroll
+            for (int n = 0; n < Seats::kPerLane; n++)
+                sums[n * kWarp] = product.result(n / Seats::kPerSet, n % Seats::kPerSet,
+                                                 starts ? float2{} : sums[n * kWarp]);
+        }
+        stream.refill();
+    }
+}
+
+#if __CUDA_ARCH__ >= 900
+#define TRIGGER(n) if (p.trigger == n) asm volatile("griddepcontrol.launch_dependents;")
+#define WAIT asm volatile("griddepcontrol.wait;" ::: "memory")
+#else
+#define TRIGGER(n)
+#define WAIT
+#endif
+#ifndef BATCH
+#define BATCH 2
+#endif
+
+// Only a path's smallest kernel can prepare activations, which for more tokens would cost every
+// block more than a launch does.
+template <class Layout, class Product, bool kMayPrepare>
+__global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecParams p) {
+    using Ring = Stages<Layout>;
+    using Seats = Columns<Product::kTokens>;
+    using Step = typename Product::Step;
+    extern __shared__ uint4 shared_vectors[];
+    char *const shared = reinterpret_cast<char *>(shared_vectors);
+    auto *const table = reinterpret_cast<unsigned *>(shared);
+    auto *const sums = reinterpret_cast<float2 *>(shared + p.sums_at);
+
+    const Share &share = p.share;
+    TRIGGER(0);
+    const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
+    const int team = warp / share.slices, slice = warp - team * share.slices;
+    const int first_strip = static_cast<int>(blockIdx.x) * p.block_strips;
+    const int strips = min(p.block_strips, p.strips - first_strip) << share.gated;
+    WeightStream<Layout> stream(share, shared + Ring::kTableBytes + warp * Ring::kRingBytes,
+                                first_strip, strips, slice, team);
+    fill_table<Layout>(table);
+    WAIT;
+    TRIGGER(1);
+
+    const Step *prepared = static_cast<const Step *>(p.prepared);
+    if (kMayPrepare && !prepared) {
+        auto *own = reinterpret_cast<Step *>(shared + Ring::kBlockBytes);
+        prepare_steps<BATCH>(p.x, p.tokens, Layout::kSplit, own, warp, kMatvecWarps);
+        prepared = own;
+    }
+    TRIGGER(2);
+#pragma unroll 1
+    for (int round = 0; round < strips; round += share.round_strips) {
+        const int count = min(share.round_strips, strips - round);
+        __syncthreads();
+#pragma unroll 1
+        for (int step = slice; step < share.steps && team < share.teams; step += share.slices) {
+            Product product;
+            product.load(prepared + step * p.tokens, p.tokens);
+#pragma unroll 1
+            for (int strip = team; strip < count; strip += share.teams) {
+                multiply_step(product, stream, table,
+                              sums + (strip * share.slices + slice) * Seats::kPerLane * kWarp +
+                                  lane_id(),
+                              step == slice);
+            }
+            if (step + 2 * share.slices >= share.steps && round + count == strips) { TRIGGER(3); }
+        }
+        __syncthreads();
+        finish_round<Seats>(p, reinterpret_cast<const float *>(sums),
+                            int64_t{first_strip + (round >> share.gated)} * kTileRows, count);
+    }
+}
+
+// A kernel, with what the host must know to launch it.
+struct MatvecKernel {
+    void (*function)(MatvecParams);
+    int capacity;
+    int ring_bytes; // the table's too
+    bool may_prepare, split;
+};
+
+template <class Layout, class Product, bool kMayPrepare = false> MatvecKernel describe_kernel() {
+    return {matvec_kernel<Layout, Product, kMayPrepare>, Product::kTokens,
+            Stages<Layout>::kBlockBytes, kMayPrepare, Layout::kSplit};
+}
+
+// The smallest kernel of each path for this many tokens, up to 16. They compile apart.
+MatvecKernel quantized_matvec_kernel(tks_type layout, int tokens);
+MatvecKernel float_matvec_kernel(tks_type layout, int tokens);
+
+} // namespace tks
