@@ -71,12 +71,6 @@ Share share_of(const tks_matvec_args &args, const Packing &packing) {
     return share;
 }
 
-// Rounds of about equal length, in which a gate's strip stays with its partner.
-int round_strips(int block_strips, int gated, int room) {
-    const int rounds = ceil_div(block_strips, room >> gated);
-    return ceil_div(block_strips, rounds) << gated;
-}
-
 tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t first_token) {
     const Gpu &gpu = gpu_of(exec->device);
     const tks_weights &weights = *args.weights;
@@ -96,12 +90,12 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
 
     const MatvecKernel kernel = (is_quantized ? quantized_matvec_kernel
                                               : float_matvec_kernel)(layout_of(weights), p.tokens);
-    const int strip_sums = p.share.slices * kTileRows * kernel.capacity * int{sizeof(float)};
+    const int strip_sums = (p.share.slices << p.share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
     const int steps = p.share.steps * p.tokens;
     const int own_bytes = steps * int(is_quantized ? sizeof(QuantizedStep) : sizeof(FloatStep));
     p.sums_at = kernel.ring_bytes;
     if (kernel.may_prepare && steps <= knob("OWN", 32) &&
-        p.sums_at + own_bytes + 2 * strip_sums <= shared_limit(gpu)) {
+        p.sums_at + own_bytes + strip_sums <= shared_limit(gpu)) {
         p.sums_at += own_bytes;
     } else {
         p.prepared = past_header(exec);
@@ -110,8 +104,8 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
                        {blocks, kPrepareWarps * kWarp},
                        PrepareParams{p.x, past_header(exec), p.tokens, kernel.split}));
     }
-    p.share.round_strips =
-        round_strips(p.block_strips, p.share.gated, (shared_limit(gpu) - p.sums_at) / strip_sums);
+    const int rounds = ceil_div(p.block_strips, (shared_limit(gpu) - p.sums_at) / strip_sums);
+    p.share.round_strips = ceil_div(p.block_strips, rounds);
     const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;
     return launch(exec, kernel.function,
                   {ceil_div(p.strips, p.block_strips), kMatvecThreads, shared_bytes}, p);

@@ -55,7 +55,7 @@ TKS_DEVICE void finish_round(const MatvecParams &p, const float *sums, int64_t f
         return sum;
     };
 #pragma unroll 1
-    for (int n = thread_id() / kTileRows; n < (strips >> gated) << p.token_bits;
+    for (int n = thread_id() / kTileRows; n < strips << p.token_bits;
          n += kMatvecThreads / kTileRows) {
         const int strip = n >> p.token_bits, token = n - (strip << p.token_bits);
         const int64_t row = first_row + strip * kTileRows + thread_id() % kTileRows;
@@ -125,7 +125,7 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
     const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
     const int team = warp / share.slices, slice = warp - team * share.slices;
     const int first_strip = static_cast<int>(blockIdx.x) * p.block_strips;
-    const int strips = min(p.block_strips, p.strips - first_strip) << share.gated;
+    const int strips = min(p.block_strips, p.strips - first_strip);
     WeightStream<Layout> stream(share, shared + Ring::kTableBytes + warp * Ring::kRingBytes,
                                 first_strip, strips, slice, team);
     fill_table<Layout>(table);
@@ -144,21 +144,22 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
         const int count = min(share.round_strips, strips - round);
         __syncthreads();
 #pragma unroll 1
-        for (int step = slice; step < share.steps && team < share.teams; step += share.slices) {
+        for (int sweep = 0, step = team < share.teams ? slice : share.steps; step < share.steps;
+             step = share.step_of(++sweep, slice)) {
             Product product;
             product.load(prepared + step * p.tokens, p.tokens);
+            if (step + share.slices >= share.steps && round + count == strips) { TRIGGER(3); }
+            constexpr int kSliceSums = Seats::kPerLane * kWarp;
+            const int strip_sums = (share.slices << share.gated) * kSliceSums;
+            float2 *const mine =
+                sums + ((sweep & share.gated) * share.slices + slice) * kSliceSums + lane_id();
 #pragma unroll 1
-            for (int strip = team; strip < count; strip += share.teams) {
-                multiply_step(product, stream, table,
-                              sums + (strip * share.slices + slice) * Seats::kPerLane * kWarp +
-                                  lane_id(),
-                              step == slice);
-            }
-            if (step + 2 * share.slices >= share.steps && round + count == strips) { TRIGGER(3); }
+            for (int strip = team; strip < count; strip += share.teams)
+                multiply_step(product, stream, table, mine + strip * strip_sums, step == slice);
         }
         __syncthreads();
         finish_round<Seats>(p, reinterpret_cast<const float *>(sums),
-                            int64_t{first_strip + (round >> share.gated)} * kTileRows, count);
+                            int64_t{first_strip + round} * kTileRows, count);
     }
 }
 

@@ -2,6 +2,8 @@
 // No warp waits for another, and no register is held for data in flight.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/weights/layouts.cuh"
 
 namespace tks {
@@ -14,21 +16,28 @@ constexpr int kRingAndTableBytes = RING << 10;
 
 // How a block shares out its strips. A row is cut into slices, each of every `slices`-th step, by
 // its width alone. A warp takes one slice, and where the slices are few, a share of the strips.
-// With a gate, its strips and the weights' alternate.
+//
+// The block works in rounds of as many strips as there is room to keep sums for. In a round, a warp
+// makes a sweep over its strips for each of its steps, and a second one for a gate.
 struct Share {
-    const char *matrices[2]; // the same twice, unless the second is the gate
+    const char *matrices[2]; // the second is the gate
     int strip_bytes;
     int steps, slices;
-    int teams;        // of `slices` warps
-    int round_strips; // as many as there is room to keep sums for
-    int gated;        // 0 or 1
+    int teams; // of `slices` warps
+    int round_strips;
+    int gated; // 0 or 1
+
+    TKS_DEVICE int step_of(int sweep, int slice) const { return (sweep >> gated) * slices + slice; }
 };
 
-// Stages are whole steps, or single records where a step is large.
+#ifndef STAGE
+#define STAGE 4400
+#endif
+// A stage is a step, or a part of one where that would leave the ring under two.
 template <class Layout> struct Stages {
     static constexpr int kStepRecords = kStepTiles / Layout::kTiles;
     static constexpr int kStepBytes = kStepRecords * Layout::kBytes;
-    static constexpr int kPerStep = kStepBytes > 4096 ? kStepRecords : 1;
+    static constexpr int kPerStep = kStepRecords == 1 || Layout::Minimums::kParts ? 1 : std::min(1 << (kStepBytes > STAGE) + (kStepBytes > 2 * STAGE), 4);
     static constexpr int kRecords = kStepRecords / kPerStep, kBytes = kRecords * Layout::kBytes;
     static constexpr int kTableBytes = Layout::kTableWords * 4;
     static constexpr int kCount = (kRingAndTableBytes - kTableBytes) / (kMatvecWarps * kBytes);
@@ -37,20 +46,21 @@ template <class Layout> struct Stages {
     static_assert(kCount >= 2 && (kPerStep == 1 || Layout::Minimums::kParts == 0));
 };
 
-// Yields stages in the order in which the warp multiplies them: by round, by step, by strip.
+// Yields stages in the order in which the warp multiplies them.
 template <class Layout> class WeightStream {
     using Ring = Stages<Layout>;
 
   public:
-    // `strips` are the block's, from `first_strip` of each matrix. Starts the first copies.
+    // The block has `strips` from `first_strip` on. Starts the first copies.
     TKS_DEVICE WeightStream(const Share &share, char *ring, int first_strip, int strips, int slice,
                             int team)
-        : share_(share), ring_(ring), strips_(strips), slice_(slice), team_(team),
-          base_(int64_t{first_strip} * share.strip_bytes + lane_id() * kVectorBytes), strip_(team),
-          round_end_(team < share.teams ? min(share.round_strips, strips) : 0), step_(slice) {
+        : share_(share), ring_(ring), slice_(slice), end_(first_strip + strips),
+          first_(team < share.teams ? first_strip + team : end_),
+          round_share_(share.round_strips - team) {
 #ifdef EVICT
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
 #endif
+        begin_sweep();
 #pragma unroll 1
         for (int stage = 0; stage < Ring::kCount; stage++) refill();
     }
@@ -65,27 +75,39 @@ template <class Layout> class WeightStream {
     // Gives up the oldest stage to the next copy. The groups must count on when none is left.
     TKS_DEVICE void refill() {
         __syncwarp();
-        if (strip_ < round_end_) {
-            copy_stage();
-            advance();
-        }
+        const bool has_more = strips_left_ > 0;
+        if (has_more) copy_stage();
         asm volatile("cp.async.commit_group;" ::: "memory");
         oldest_ = oldest_ + Ring::kBytes < Ring::kRingBytes ? oldest_ + Ring::kBytes : 0;
+        if (Ring::kPerStep > 1 && ++part_ < Ring::kPerStep) return;
+        part_ = 0, strips_left_ -= share_.teams;
+        from_ += int64_t{share_.teams} * share_.strip_bytes;
+        if (strips_left_ > 0 || !has_more) return;
+        if (share_.step_of(++sweep_, slice_) >= share_.steps)
+            sweep_ = 0, first_ += share_.round_strips;
+        begin_sweep();
     }
-    TKS_DEVICE bool drained() const { return strip_ >= round_end_; }
 
   private:
+    TKS_DEVICE void begin_sweep() {
+        const int within = share_.step_of(sweep_, slice_) * Ring::kStepBytes + lane_offset();
+        from_ = share_.matrices[sweep_ & share_.gated] + int64_t{first_} * share_.strip_bytes + within;
+        bytes_left_ = share_.strip_bytes - within;
+        strips_left_ = min(round_share_, end_ - first_);
+    }
+
+    static TKS_DEVICE int lane_offset() { return lane_id() * kVectorBytes; }
+
     // What lies past the end of the strip is filled with zeros.
     TKS_DEVICE void copy_stage() const {
-        const int within = step_ * Ring::kStepBytes + part_ * Ring::kBytes;
-        const char *from = (strip_ & share_.gated ? share_.matrices[1] : share_.matrices[0]) +
-                           base_ + int64_t{strip_ >> share_.gated} * share_.strip_bytes + within;
-        const int mine = lane_id() * kVectorBytes, left = share_.strip_bytes - within - mine;
-        const auto to = static_cast<unsigned>(__cvta_generic_to_shared(ring_ + oldest_ + mine));
+        const char *from = from_ + part_ * Ring::kBytes;
+        const int left = bytes_left_ - part_ * Ring::kBytes;
+        const auto to =
+            static_cast<unsigned>(__cvta_generic_to_shared(ring_ + oldest_ + lane_offset()));
         constexpr int kWarpBytes = kWarp * kVectorBytes;
 #pragma unroll
         for (int at = 0; at < Ring::kBytes; at += kWarpBytes) {
-            if (at + kWarpBytes > Ring::kBytes && at + mine >= Ring::kBytes) break;
+            if (at + kWarpBytes > Ring::kBytes && at + lane_offset() >= Ring::kBytes) break;
             const int is_past = Ring::kStepRecords > 1 && at >= left;
 #ifdef EVICT
             asm volatile("{ .reg .pred past; setp.ne.b32 past, %2, 0;\n"
@@ -101,24 +123,15 @@ template <class Layout> class WeightStream {
         }
     }
 
-    TKS_DEVICE void advance() {
-        if (Ring::kPerStep > 1 && ++part_ < Ring::kPerStep) return;
-        part_ = 0, strip_ += share_.teams;
-        if (strip_ < round_end_) return;
-        step_ += share_.slices;
-        if (step_ >= share_.steps) {
-            step_ = slice_, round_ = round_end_;
-            round_end_ = min(round_ + share_.round_strips, strips_);
-        }
-        strip_ = round_ + team_;
-    }
-
     const Share &share_;
     char *const ring_;
-    const int strips_, slice_, team_;
-    const int64_t base_;
-    int strip_, round_ = 0, round_end_, step_, part_ = 0; // of the next copy
     int oldest_ = 0;
+    const int slice_, end_;
+    // Of the next copy:
+    int first_; // this warp's first strip of the round
+    const int round_share_;
+    int sweep_ = 0, part_ = 0, strips_left_, bytes_left_;
+    const char *from_;
     uint64_t policy_;
 };
 
