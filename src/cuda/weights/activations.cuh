@@ -11,14 +11,14 @@ namespace tks {
 struct Activations {
     const char *x;
     int64_t stride; // in bytes
-    int width;
+    int width, row_bytes;
     tks_type type;
     bool is_aligned; // every row, to four elements, or for Q8_0 to two bytes
 
     Activations() = default;
     Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width)
         : x(static_cast<const char *>(first)), stride(x_stride * tks_stride_unit(x_type)),
-          width(static_cast<int>(x_width)), type(x_type) {
+          width(static_cast<int>(x_width)), row_bytes(static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)), type(x_type) {
         const int64_t alignment = type == TKS_Q8_0 ? 2 : 4 * tks_element_bytes(type);
         is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
     }
@@ -168,6 +168,16 @@ struct alignas(16) FloatStep {
         if (lane_id() == 0) scale = exponent == 255 ? NAN : __int_as_float((exponent - 14) << 23);
     }
 };
+
+// Starts the activations on their way to L2, ahead of the weights that will crowd the memory. This
+// reads nothing, so it may come before await_predecessor().
+TKS_DEVICE void prefetch_activations(const Activations &from, int tokens, int thread, int threads) {
+    constexpr int kLineBytes = 128;
+    const int lines = ceil_div(from.row_bytes, kLineBytes);
+#pragma unroll 1
+    for (int n = thread; n < lines * tokens; n += threads)
+        prefetch(from.x + n / lines * from.stride + n % lines * kLineBytes);
+}
 
 // Fills prepared[step * tokens + token]. This warp is number `warp` of `warps`, and keeps kBatch
 // steps in flight.

@@ -27,6 +27,8 @@ struct PrepareParams {
 
 template <class Step>
 __global__ __launch_bounds__(kPrepareWarps *kWarp, 16) void prepare_kernel(PrepareParams p) {
+    prefetch_activations(p.x, p.tokens, static_cast<int>(blockIdx.x) * block_threads() + thread_id(),
+                         static_cast<int>(gridDim.x) * block_threads());
     await_predecessor();
     prepare_steps<1>(p.x, p.tokens, p.split, static_cast<Step *>(p.prepared),
                      static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
@@ -84,8 +86,8 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
     p.x.x += first_token * p.x.stride;
     p.epilogue = epilogue_of(args, first_token);
     p.share = share_of(args, packing);
-    p.strips = packing.strips;
-    p.block_strips = ceil_div(p.strips, gpu.multiprocessors);
+    const int blocks = std::min(packing.strips, gpu.multiprocessors);
+    p.block_strips = packing.strips / blocks, p.longer_blocks = packing.strips % blocks;
     p.trigger = knob("TRIGGER", 0);
 
     const MatvecKernel kernel = (is_quantized ? quantized_matvec_kernel
@@ -99,16 +101,16 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
         p.sums_at += own_bytes;
     } else {
         p.prepared = past_header(exec);
-        const int blocks = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
+        const int preparers = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
         TKS_TRY(launch(exec, is_quantized ? prepare_kernel<QuantizedStep> : prepare_kernel<FloatStep>,
-                       {blocks, kPrepareWarps * kWarp},
+                       {preparers, kPrepareWarps * kWarp},
                        PrepareParams{p.x, past_header(exec), p.tokens, kernel.split}));
     }
-    const int rounds = ceil_div(p.block_strips, (shared_limit(gpu) - p.sums_at) / strip_sums);
-    p.share.round_strips = ceil_div(p.block_strips, rounds);
-    const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;
-    return launch(exec, kernel.function,
-                  {ceil_div(p.strips, p.block_strips), kMatvecThreads, shared_bytes}, p);
+    const int most = ceil_div(packing.strips, blocks);
+    const int rounds = ceil_div(most, (shared_limit(gpu) - p.sums_at) / strip_sums);
+    p.share.round_strips = ceil_div(most, rounds);
+    const size_t shared_bytes = knob("SMEM", 0) ? knob("SMEM", 0) << 10 : p.sums_at + p.share.round_strips * strip_sums;
+    return launch(exec, kernel.function, {blocks, kMatvecThreads, shared_bytes}, p);
 }
 
 tks_status run_matvec(const tks_exec *exec, const tks_matvec_args *args) {
@@ -134,7 +136,7 @@ tks_status install_matvec(Gpu &gpu, tks_kernels &kernels) {
         for (const auto find : {quantized_matvec_kernel, float_matvec_kernel})
             for (int tokens = 1; tokens <= kPassTokens;) {
                 const MatvecKernel kernel = find(layout, tokens);
-                TKS_TRY(load_for_overlap(gpu, kernel.function, shared_limit(gpu)));
+                TKS_TRY(load_for_overlap(gpu, kernel.function, 200 << 10));
                 tokens = kernel.capacity + 1;
             }
     TKS_TRY(load_for_overlap(gpu, prepare_kernel<QuantizedStep>));

@@ -4,6 +4,7 @@
 // kernel's block moves in beside it, and fills its rings while it waits for its activations.
 #pragma once
 
+#include <cstdio>
 #include "cuda/gpu.cuh"
 #include "cuda/weights/float_rows.cuh"
 #include "cuda/weights/products.cuh"
@@ -27,7 +28,7 @@ struct MatvecParams {
     const void *prepared; // null if each block prepares the activations for itself
     Epilogue epilogue;
     int tokens, token_bits; // tokens <= 2^token_bits
-    int strips, block_strips;
+    int block_strips, longer_blocks; // the first blocks have one strip more
     int sums_at; // in shared memory
     int trigger;
 };
@@ -104,6 +105,18 @@ TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, co
 #define TRIGGER(n)
 #define WAIT
 #endif
+#ifdef MARKS
+static __device__ unsigned launches;
+static __device__ int kept[8];
+#define MARK0 __shared__ int marks[8]
+#define MARK(n) if (thread_id() == 0) marks[n] = (int)clock()
+#define MARKEND if (thread_id() == 0 && blockIdx.x == 0) { unsigned n = atomicAdd(&launches, 1); \
+  if (n % 256 == 77 && n < 1100) printf("marks issue %d wait %d prep %d sync %d sweeps %d sync %d finish %d\n", marks[1]-marks[0], marks[2]-marks[1], marks[3]-marks[2], marks[4]-marks[3], marks[5]-marks[4], marks[6]-marks[5], marks[7]-marks[6]); }
+#else
+#define MARK0
+#define MARK(n)
+#define MARKEND
+#endif
 #ifndef BATCH
 #define BATCH 2
 #endif
@@ -122,14 +135,21 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
 
     const Share &share = p.share;
     TRIGGER(0);
+    MARK0; MARK(0);
     const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
     const int team = warp / share.slices, slice = warp - team * share.slices;
-    const int first_strip = static_cast<int>(blockIdx.x) * p.block_strips;
-    const int strips = min(p.block_strips, p.strips - first_strip);
+    const int block = static_cast<int>(blockIdx.x);
+    const int first_strip = block * p.block_strips + min(block, p.longer_blocks);
+    const int strips = p.block_strips + (block < p.longer_blocks);
+    if (kMayPrepare && !p.prepared)
+        prefetch_activations(p.x, p.tokens, block * kMatvecThreads + thread_id(),
+                             static_cast<int>(gridDim.x) * kMatvecThreads);
     WeightStream<Layout> stream(share, shared + Ring::kTableBytes + warp * Ring::kRingBytes,
                                 first_strip, strips, slice, team);
     fill_table<Layout>(table);
+    MARK(1);
     WAIT;
+    MARK(2);
     TRIGGER(1);
 
     const Step *prepared = static_cast<const Step *>(p.prepared);
@@ -138,11 +158,11 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
         prepare_steps<BATCH>(p.x, p.tokens, Layout::kSplit, own, warp, kMatvecWarps);
         prepared = own;
     }
-    TRIGGER(2);
+    TRIGGER(2); MARK(3);
 #pragma unroll 1
     for (int round = 0; round < strips; round += share.round_strips) {
         const int count = min(share.round_strips, strips - round);
-        __syncthreads();
+        __syncthreads(); MARK(4);
 #pragma unroll 1
         for (int sweep = 0, step = team < share.teams ? slice : share.steps; step < share.steps;
              step = share.step_of(++sweep, slice)) {
@@ -157,10 +177,11 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
             for (int strip = team; strip < count; strip += share.teams)
                 multiply_step(product, stream, table, mine + strip * strip_sums, step == slice);
         }
-        __syncthreads();
+        MARK(5); __syncthreads(); MARK(6);
         finish_round<Seats>(p, reinterpret_cast<const float *>(sums),
                             int64_t{first_strip + round} * kTileRows, count);
     }
+    MARK(7); MARKEND;
 }
 
 // A kernel, with what the host must know to launch it.

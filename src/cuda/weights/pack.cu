@@ -61,8 +61,7 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ 
 
 size_t matrix_bytes(const tks_weights *weights) {
     const Packing packing(*weights);
-    const size_t bytes = static_cast<size_t>(packing.strips) * packing.strip_bytes();
-    return ceil_div<size_t>(bytes, TKS_WEIGHTS_ALIGNMENT) * TKS_WEIGHTS_ALIGNMENT;
+    return static_cast<size_t>(packing.strips) * packing.strip_bytes();
 }
 
 // The buffer has room for `batch` strips of blocks, and then for their scales.
