@@ -12,28 +12,35 @@ struct Activations {
     const char *x;
     int64_t stride; // in bytes
     int width, row_bytes;
+    int tokens, token_bits; // of a pass: tokens <= 2^token_bits
+    int aligned_width;      // how much of every row wide loads can take
     tks_type type;
-    bool is_aligned; // every row, to four elements, or for Q8_0 to two bytes
 
     Activations() = default;
-    Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width)
+    Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width, int count)
         : x(static_cast<const char *>(first)), stride(x_stride * tks_stride_unit(x_type)),
-          width(static_cast<int>(x_width)), row_bytes(static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)), type(x_type) {
+          width(static_cast<int>(x_width)),
+          row_bytes(static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)),
+          tokens(count), token_bits(ceil_log2(count)), type(x_type) {
         const int64_t alignment = type == TKS_Q8_0 ? 2 : 4 * tks_element_bytes(type);
-        is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
+        const bool is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
+        aligned_width = is_aligned ? width / 4 * 4 : 0;
     }
 };
 
-// A lane's eight, as loaded. Nothing waits for them until they are used.
+// A lane's eight, as loaded.
 struct RawActivations {
     uint4 halves[2]; // 16-bit elements fill x and y. Q8_0 has two codes in each, and its scale in z.
 };
 
-TKS_DEVICE uint4 fetch_floats(const Activations &from, const char *row, int column) {
-    if (from.is_aligned && column + 4 <= from.width) {
-        if (from.type == TKS_F32) return reinterpret_cast<const uint4 *>(row)[column / 4];
-        const uint2 v = reinterpret_cast<const uint2 *>(row)[column / 4];
-        return {v.x, v.y, 0, 0};
+// Four elements, at any alignment. Columns past the width are zeros.
+TKS_DEVICE uint4 fetch_slowly(const Activations &from, const char *row, int column) {
+    if (from.type == TKS_Q8_0) {
+        if (column >= from.width) return {};
+        const auto *block =
+            reinterpret_cast<const uint8_t *>(row) + column / TKS_GROUP * TKS_Q8_0_BYTES;
+        const uint8_t *codes = block + 2 + column % TKS_GROUP;
+        return {tks_read_u16(codes), tks_read_u16(codes + 2), tks_read_u16(block), 0};
     }
     uint4 v = {};
 #pragma unroll 1
@@ -47,29 +54,28 @@ TKS_DEVICE uint4 fetch_floats(const Activations &from, const char *row, int colu
     return v;
 }
 
-TKS_DEVICE uint4 fetch_codes(const Activations &from, const char *row, int column) {
-    if (column >= from.width) return {};
-    const auto *block = reinterpret_cast<const uint8_t *>(row) + column / TKS_GROUP * TKS_Q8_0_BYTES;
-    const uint8_t *codes = block + 2 + column % TKS_GROUP;
-    if (!from.is_aligned)
-        return {tks_read_u16(codes), tks_read_u16(codes + 2), tks_read_u16(block), 0};
-    const auto *pairs = reinterpret_cast<const uint16_t *>(codes);
-    return {pairs[0], pairs[1], *reinterpret_cast<const uint16_t *>(block), 0};
-}
-
-// Columns past the width are zeros.
-template <bool kMayBeQuantized>
 TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t token, int step,
                                             bool split) {
     const char *row = from.x + token * from.stride;
-    RawActivations raw;
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int column =
-            step * kStepWidth + lane_id() / 4 * kTileWidth + first_column(lane_id(), half, split);
-        raw.halves[half] = kMayBeQuantized && from.type == TKS_Q8_0
-                               ? fetch_codes(from, row, column)
-                               : fetch_floats(from, row, column);
+    const unsigned tile = step * kStepTiles + lane_id() / 4;
+    const unsigned within = first_column(lane_id(), 0, split), apart = split ? 16 : 4;
+    const int column = static_cast<int>(tile * kTileWidth + within);
+    RawActivations raw = {};
+    if (column + static_cast<int>(apart) >= from.aligned_width) {
+#pragma unroll 1
+        for (int half = 0; half < 2; half++)
+            raw = {{raw.halves[1], fetch_slowly(from, row, column + half * static_cast<int>(apart))}};
+    } else if (from.type == TKS_F32) {
+        const auto *at = reinterpret_cast<const uint4 *>(row + column * 4);
+        raw = {{at[0], at[apart / 4]}};
+    } else if (from.type == TKS_Q8_0) {
+        const auto *block = reinterpret_cast<const uint16_t *>(row + tile * TKS_Q8_0_BYTES);
+        const uint16_t *at = block + 1 + within / 2;
+        raw = {{{at[0], at[1], *block, 0}, {at[apart / 2], at[apart / 2 + 1], 0, 0}}};
+    } else {
+        const auto *at = reinterpret_cast<const uint2 *>(row + column * 2);
+        const uint2 first = at[0], second = at[apart / 4];
+        raw = {{{first.x, first.y, 0, 0}, {second.x, second.y, 0, 0}}};
     }
     return raw;
 }
@@ -120,7 +126,6 @@ TKS_DEVICE QuantizedLane quantize_lane(const RawActivations &raw, tks_type type)
 
 // One token's step on the Q8_0 path.
 struct alignas(16) QuantizedStep {
-    static constexpr bool kIsQuantized = true;
     uint2 codes[kStepTiles / 2][4][2]; // [pair of tiles][lane of a quad][tile of the pair]
     float sums[kStepTiles][2];         // of each half of a tile, scaled
     float scales[kStepTiles];
@@ -147,7 +152,6 @@ struct alignas(16) QuantizedStep {
 // One token's step on the float path: f16, after a power of two has brought the largest magnitude
 // to just under 2^15. A scale for each step needs no pass over the whole token.
 struct alignas(16) FloatStep {
-    static constexpr bool kIsQuantized = false;
     uint4 halves[kStepTiles][4]; // [tile][lane of a quad]
     float sums[kStepTiles][2];   // of each half of a tile, as rounded
     float scale;
@@ -169,33 +173,25 @@ struct alignas(16) FloatStep {
     }
 };
 
-// Starts the activations on their way to L2, ahead of the weights that will crowd the memory. This
-// reads nothing, so it may come before await_predecessor().
-TKS_DEVICE void prefetch_activations(const Activations &from, int tokens, int thread, int threads) {
+// Starts a line of the activations on its way to L2, ahead of the weights that will crowd the
+// memory. This reads nothing, so it may come before await_predecessor().
+TKS_DEVICE void prefetch_activations(const Activations &from, int thread) {
     constexpr int kLineBytes = 128;
-    const int lines = ceil_div(from.row_bytes, kLineBytes);
-#pragma unroll 1
-    for (int n = thread; n < lines * tokens; n += threads)
-        prefetch(from.x + n / lines * from.stride + n % lines * kLineBytes);
+    const int line = thread >> from.token_bits, token = thread - (line << from.token_bits);
+    if (token < from.tokens && line * kLineBytes < from.row_bytes)
+        prefetch(from.x + token * from.stride + line * kLineBytes);
 }
 
-// Fills prepared[step * tokens + token]. This warp is number `warp` of `warps`, and keeps kBatch
-// steps in flight.
-template <int kBatch, class Step>
-TKS_DEVICE void prepare_steps(const Activations &from, int tokens, bool split, Step *prepared,
-                              int warp, int warps) {
-    const int count = ceil_div(from.width, kStepWidth) * tokens;
+// Fills prepared[step * tokens + token]. This warp is number `warp` of `warps`.
+template <class Step>
+TKS_DEVICE void prepare_steps(const Activations &from, bool split, Step *prepared, int warp,
+                              int warps) {
 #pragma unroll 1
-    for (int first = warp; first < count; first += kBatch * warps) {
-        RawActivations raw[kBatch];
-#pragma unroll
-        for (int i = 0; i < kBatch; i++) {
-            const int n = first + i * warps, step = tokens == 1 ? n : n / tokens;
-            raw[i] = fetch_activations<Step::kIsQuantized>(from, n - step * tokens, step, split);
-        }
-#pragma unroll
-        for (int i = 0; i < kBatch; i++)
-            if (first + i * warps < count) prepared[first + i * warps].prepare(raw[i], from.type);
+    for (int n = warp; (n >> from.token_bits) * kStepWidth < from.width; n += warps) {
+        const int step = n >> from.token_bits, token = n - (step << from.token_bits);
+        if (token < from.tokens)
+            prepared[step * from.tokens + token].prepare(fetch_activations(from, token, step, split),
+                                                         from.type);
     }
 }
 

@@ -9,8 +9,8 @@ namespace tks {
 struct CodeDefaults {
     static constexpr bool kSigned = true;
     static constexpr float kUnit = 1;
-    static constexpr int kTableWords = 0; // of shared memory, each set to table_word(index)
-    static TKS_DEVICE unsigned table_word(int index) { return 0; }
+    // In shared memory. Each is table_word(index, table_entry(index)).
+    static constexpr int kTableWords = 0;
 };
 
 // kBits bits of every code. Each byte of a word serves the same byte of several decoded words, so
@@ -76,23 +76,32 @@ TKS_DEVICE unsigned four_levels(const int8_t *levels) {
     return tks_read_u32(reinterpret_cast<const uint8_t *>(levels));
 }
 
+// One instruction, where the compiler would make two, and two more for each shift of the result.
+TKS_DEVICE unsigned mask_and_set(unsigned word, unsigned mask, unsigned set) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(set));
+    return word;
+}
+
 // Indices into 16 levels, which sit in four registers. A word holds one row's eight.
 template <int kTiles, tks_type kCodebook> struct Indices : CodeDefaults {
     using Nibbles = Section<kWarp, 2 * kTiles>;
-    static constexpr int kBytes = Nibbles::kBytes;
+    static constexpr int kBytes = Nibbles::kBytes, kTableWords = 4;
     Nibbles nibbles;
 
+    static TKS_DEVICE unsigned table_entry(int index) {
+        return four_levels((kCodebook == TKS_MXFP4 ? tks_mxfp4_levels : tks_iq4_levels) + 4 * index);
+    }
+    static TKS_DEVICE unsigned table_word(int index, unsigned entry) { return entry; }
     TKS_DEVICE void load(const char *codes, int lane) { nibbles.load(codes, lane); }
     TKS_DEVICE void decode(int tile, const unsigned *table, unsigned (&bytes)[4]) const {
-        const int8_t *levels = kCodebook == TKS_MXFP4 ? tks_mxfp4_levels : tks_iq4_levels;
+        const uint4 levels = *reinterpret_cast<const uint4 *>(table);
 #pragma unroll
         for (int w = 0; w < 4; w++) {
             const unsigned word = nibbles.words[2 * tile + w % 2];
-            const unsigned within = (word & 0x77777777u) >> w / 2 * 16;
-            const unsigned between = ((word >> 1 & 0x44444444u) | 0x32103210u) >> w / 2 * 16;
-            bytes[w] =
-                permute(permute(four_levels(levels), four_levels(levels + 4), within),
-                        permute(four_levels(levels + 8), four_levels(levels + 12), within), between);
+            const unsigned within = mask_and_set(word, 0x77777777u, 0) >> w / 2 * 16;
+            const unsigned between = mask_and_set(word >> 1, 0x44444444u, 0x32103210u) >> w / 2 * 16;
+            bytes[w] = permute(permute(levels.x, levels.y, within),
+                               permute(levels.z, levels.w, within), between);
         }
     }
     static TKS_DEVICE void pack(char *codes, const Groups &groups) {
@@ -122,8 +131,9 @@ struct TernaryVectors : CodeDefaults {
     static constexpr int kBytes = Entries::kBytes, kTableWords = 4096;
     Entries entries;
 
-    static TKS_DEVICE unsigned table_word(int index) {
-        return spread_to_nibbles(tks_iq1_entries[index % 2048]) | (index < 2048 ? 0 : 0x44444444u);
+    static TKS_DEVICE unsigned table_entry(int index) { return tks_iq1_entries[index % 2048]; }
+    static TKS_DEVICE unsigned table_word(int index, unsigned entry) {
+        return spread_to_nibbles(entry) | (index < 2048 ? 0 : 0x44444444u);
     }
     TKS_DEVICE void load(const char *codes, int lane) { entries.load(codes, lane); }
     TKS_DEVICE void decode(int tile, const unsigned *table, unsigned (&bytes)[4]) const {
@@ -159,11 +169,13 @@ template <int kVector> struct SignedVectors : CodeDefaults {
     Entries entries;
     Signs signs; // for eight, a bit in each nibble; for four, a bit in each byte
 
+    static TKS_DEVICE unsigned table_entry(int index) {
+        return (kVector == 8 ? tks_iq2_entries : tks_iq3_entries)[index];
+    }
     // Eight selectors, or the four magnitudes themselves.
-    static TKS_DEVICE unsigned table_word(int index) {
-        if constexpr (kVector == 8) return spread_to_nibbles(tks_iq2_entries[index]);
-        return permute(four_levels(tks_iq3_magnitudes), four_levels(tks_iq3_magnitudes + 4),
-                       tks_iq3_entries[index]);
+    static TKS_DEVICE unsigned table_word(int index, unsigned entry) {
+        if constexpr (kVector == 8) return spread_to_nibbles(entry);
+        return permute(four_levels(tks_iq3_magnitudes), four_levels(tks_iq3_magnitudes + 4), entry);
     }
     TKS_DEVICE void load(const char *codes, int lane) {
         entries.load(codes, lane), signs.load(codes + Entries::kBytes, lane);

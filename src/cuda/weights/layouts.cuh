@@ -151,13 +151,30 @@ struct Packing {
     __host__ __device__ int strip_bytes() const { return records * record_bytes; }
 };
 
-// By a block: copies a vector codebook to shared memory. A barrier must follow.
-template <class Layout> TKS_DEVICE void fill_table(unsigned *table) {
-    if constexpr (Layout::kTableWords > 0) {
-#pragma unroll 4
-        for (int i = thread_id(); i < Layout::kTableWords; i += block_threads())
-            table[i] = Layout::Codes::table_word(i);
+// By a block: takes a codebook to shared memory in two moves, so that other work fits between them.
+template <class Layout, int kThreads> class TableLoad {
+    static constexpr int kWords = Layout::kTableWords, kEach = ceil_div(kWords, kThreads);
+
+  public:
+    TKS_DEVICE TableLoad() {
+        if constexpr (kWords > 0) {
+#pragma unroll
+            for (int i = 0; i < kEach; i++)
+                entries_[i] = Layout::Codes::table_entry((i * kThreads + thread_id()) % kWords);
+        }
     }
-}
+    // A barrier must follow.
+    TKS_DEVICE void store(unsigned *table) const {
+        if constexpr (kWords > 0) {
+#pragma unroll
+            for (int i = 0; i < kEach; i++)
+                if (const int index = i * kThreads + thread_id(); index < kWords)
+                    table[index] = Layout::Codes::table_word(index, entries_[i]);
+        }
+    }
+
+  private:
+    unsigned entries_[kEach + 1];
+};
 
 } // namespace tks

@@ -12,25 +12,22 @@ inline int knob(const char *name, int fallback) {
 }
 
 constexpr int kPassTokens = 16;
-// Two blocks and the small kernel between them fit on a Hopper multiprocessor.
-constexpr int kBlockSharedBytes = 111 << 10;
-constexpr int kPrepareWarps = 4;
+// Small enough to fit beside a block of the product.
+constexpr int kPrepareWarps = 4, kPrepareRegisters = 32, kPrepareSharedBytes = 1 << 10;
 
-int shared_limit(const Gpu &gpu) { return std::min(gpu.shared_bytes, kBlockSharedBytes); }
+int shared_limit(const Gpu &gpu) { return gpu.shared_bytes - kPrepareSharedBytes - 128; }
 
 struct PrepareParams {
     Activations x;
     void *prepared;
-    int tokens;
     bool split;
 };
 
 template <class Step>
-__global__ __launch_bounds__(kPrepareWarps *kWarp, 16) void prepare_kernel(PrepareParams p) {
-    prefetch_activations(p.x, p.tokens, static_cast<int>(blockIdx.x) * block_threads() + thread_id(),
-                         static_cast<int>(gridDim.x) * block_threads());
+__global__ __maxnreg__(kPrepareRegisters) void prepare_kernel(PrepareParams p) {
+    prefetch_activations(p.x, static_cast<int>(blockIdx.x) * block_threads() + thread_id());
     await_predecessor();
-    prepare_steps<1>(p.x, p.tokens, p.split, static_cast<Step *>(p.prepared),
+    prepare_steps(p.x, p.split, static_cast<Step *>(p.prepared),
                      static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
                      static_cast<int>(gridDim.x) * kPrepareWarps);
 }
@@ -68,7 +65,7 @@ Share share_of(const tks_matvec_args &args, const Packing &packing) {
     share.matrices[1] = tks_matrix(args.gate ? args.gate : args.weights, args.expert);
     share.strip_bytes = packing.strip_bytes();
     share.steps = steps_of(*args.weights);
-    share.slices = std::min(share.steps, kMatvecWarps);
+    share.slices = ceil_div(share.steps, ceil_div(share.steps, kMatvecWarps));
     share.teams = kMatvecWarps / share.slices;
     return share;
 }
@@ -78,38 +75,44 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
     const tks_weights &weights = *args.weights;
     const Packing packing(weights);
     const bool is_quantized = args.activation == TKS_ACTIVATION_Q8_0;
+    const int tokens = static_cast<int>(std::min<int64_t>(args.tokens - first_token, kPassTokens));
+    const MatvecKernel kernel =
+        (is_quantized ? quantized_matvec_kernel : float_matvec_kernel)(layout_of(weights), tokens);
 
     MatvecParams p = {};
-    p.tokens = static_cast<int>(std::min<int64_t>(args.tokens - first_token, kPassTokens));
-    p.token_bits = ceil_log2(p.tokens);
-    p.x = Activations(args.x, args.x_type, args.x_stride, weights.width);
+    p.x = Activations(args.x, args.x_type, args.x_stride, weights.width, tokens);
     p.x.x += first_token * p.x.stride;
     p.epilogue = epilogue_of(args, first_token);
     p.share = share_of(args, packing);
+    p.team_multiplier = ceil_div(256, p.share.slices);
     const int blocks = std::min(packing.strips, gpu.multiprocessors);
     p.block_strips = packing.strips / blocks, p.longer_blocks = packing.strips % blocks;
     p.trigger = knob("TRIGGER", 0);
 
-    const MatvecKernel kernel = (is_quantized ? quantized_matvec_kernel
-                                              : float_matvec_kernel)(layout_of(weights), p.tokens);
-    const int strip_sums = (p.share.slices << p.share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
-    const int steps = p.share.steps * p.tokens;
+    const int strip_sums =
+        (p.share.slices << p.share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
+    const int warps = p.share.slices * p.share.teams; // any others have no ring
+    const int ring_room = std::min(knob("RING", 72) << 10, shared_limit(gpu) - strip_sums - kernel.table_bytes - kMatvecWarps * kRingBarrierBytes);
+    p.share.stages = std::clamp(ring_room / (warps * kernel.stage_bytes), 1, kMaxStages);
+    p.ring_bytes = kRingBarrierBytes + p.share.stages * kernel.stage_bytes;
+    p.sums_at = p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
+
+    const int steps = p.share.steps * tokens;
     const int own_bytes = steps * int(is_quantized ? sizeof(QuantizedStep) : sizeof(FloatStep));
-    p.sums_at = kernel.ring_bytes;
     if (kernel.may_prepare && steps <= knob("OWN", 32) &&
         p.sums_at + own_bytes + strip_sums <= shared_limit(gpu)) {
         p.sums_at += own_bytes;
     } else {
         p.prepared = past_header(exec);
-        const int preparers = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
+        const int preparers = std::min(ceil_div(p.share.steps << p.x.token_bits, kPrepareWarps), gpu.multiprocessors * knob("PREP", 1));
         TKS_TRY(launch(exec, is_quantized ? prepare_kernel<QuantizedStep> : prepare_kernel<FloatStep>,
                        {preparers, kPrepareWarps * kWarp},
-                       PrepareParams{p.x, past_header(exec), p.tokens, kernel.split}));
+                       PrepareParams{p.x, past_header(exec), kernel.split}));
     }
     const int most = ceil_div(packing.strips, blocks);
     const int rounds = ceil_div(most, (shared_limit(gpu) - p.sums_at) / strip_sums);
     p.share.round_strips = ceil_div(most, rounds);
-    const size_t shared_bytes = knob("SMEM", 0) ? knob("SMEM", 0) << 10 : p.sums_at + p.share.round_strips * strip_sums;
+    const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;
     return launch(exec, kernel.function, {blocks, kMatvecThreads, shared_bytes}, p);
 }
 
@@ -136,7 +139,7 @@ tks_status install_matvec(Gpu &gpu, tks_kernels &kernels) {
         for (const auto find : {quantized_matvec_kernel, float_matvec_kernel})
             for (int tokens = 1; tokens <= kPassTokens;) {
                 const MatvecKernel kernel = find(layout, tokens);
-                TKS_TRY(load_for_overlap(gpu, kernel.function, 200 << 10));
+                TKS_TRY(load_for_overlap(gpu, kernel.function, shared_limit(gpu)));
                 tokens = kernel.capacity + 1;
             }
     TKS_TRY(load_for_overlap(gpu, prepare_kernel<QuantizedStep>));

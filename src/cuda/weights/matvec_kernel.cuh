@@ -1,7 +1,7 @@
 // The product's one kernel, over a layout, a path and a capacity of tokens.
 //
-// It is fast because memory never idles. A block takes under half a multiprocessor, so the next
-// kernel's block moves in beside it, and fills its rings while it waits for its activations.
+// A block has a multiprocessor to itself, and an even share of the rows. It starts its weights on
+// their way before it waits for the kernel ahead, and prepares the activations while they arrive.
 #pragma once
 
 #include <cstdio>
@@ -27,9 +27,10 @@ struct MatvecParams {
     Activations x;
     const void *prepared; // null if each block prepares the activations for itself
     Epilogue epilogue;
-    int tokens, token_bits; // tokens <= 2^token_bits
     int block_strips, longer_blocks; // the first blocks have one strip more
-    int sums_at; // in shared memory
+    int team_multiplier;             // a warp's team is its number times this, over 256
+    // In shared memory, after any table and the rings:
+    int ring_bytes, prepared_at, sums_at;
     int trigger;
 };
 
@@ -41,34 +42,42 @@ TKS_DEVICE float open_gate(tks_gate_function function, float g) {
     return g * ((u < 0 ? small : 1) * fast_reciprocal(1 + small));
 }
 
-// Adds up each output's slices in order, and writes it. Half a warp takes a strip of one token.
+// Adds up each output's slices in order, and writes it. A lane takes a row and token that it
+// multiplied.
 template <class Seats>
 TKS_DEVICE void finish_round(const MatvecParams &p, const float *sums, int64_t first_row,
-                             int strips) {
-    constexpr int kSliceSums = Seats::kPerLane * kWarp * 2;
+                             int strips, int warp) {
+    constexpr int kResults = Seats::kPerLane * 2, kSliceSums = kResults * kWarp;
     const Epilogue &e = p.epilogue;
     const int slices = p.share.slices, gated = p.share.gated;
     const auto total = [&](const float *first) {
-        float sum = first[0];
+        float sum = 0;
+        int slice = 0;
+#pragma unroll 1
+        for (; slice + 8 <= slices; slice += 8) {
 #pragma unroll
-        for (int slice = 1; slice < kMatvecWarps; slice++)
-            if (slice < slices) sum += first[slice * kSliceSums];
+            for (int i = 0; i < 8; i++) sum += first[(slice + i) * kSliceSums];
+        }
+#pragma unroll 1
+        for (; slice < slices; slice++) sum += first[slice * kSliceSums];
         return sum;
     };
 #pragma unroll 1
-    for (int n = thread_id() / kTileRows; n < strips << p.token_bits;
-         n += kMatvecThreads / kTileRows) {
-        const int strip = n >> p.token_bits, token = n - (strip << p.token_bits);
-        const int64_t row = first_row + strip * kTileRows + thread_id() % kTileRows;
-        if (token >= p.tokens || row >= e.rows) continue;
+    for (int n = warp; n < strips * kResults; n += kMatvecWarps) {
+        const int strip = n / kResults, result = n % kResults / 2, side = n % 2;
+        const int token = Seats::got(result / Seats::kPerSet, result % Seats::kPerSet);
+        const int64_t row = first_row + strip * kTileRows + side * kQuads + lane_id() / 4;
+        if (token < p.x.tokens && row < e.rows) {
         const float bias = e.bias ? e.bias[row] : 0, gate_bias = e.gate_bias ? e.gate_bias[row] : 0;
         const float residual =
             e.residual ? load_float(e.residual, e.y_type, token * e.residual_stride + row) : 0;
-        const float *mine = sums + (strip << gated) * slices * kSliceSums +
-                            Seats::place(token, thread_id() % kTileRows);
+        const float *mine =
+            sums + (strip << gated) * slices * kSliceSums + (result * kWarp + lane_id()) * 2 + side;
         float y = total(mine) + bias;
         if (gated) y *= open_gate(e.gate_function, total(mine + slices * kSliceSums) + gate_bias);
         store_float(e.y, e.y_type, token * e.y_stride + row, y + residual);
+}
+__syncwarp();
     }
 }
 
@@ -76,19 +85,19 @@ TKS_DEVICE void finish_round(const MatvecParams &p, const float *sums, int64_t f
 template <class Layout, class Product>
 TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, const unsigned *table,
                               float2 *sums, bool starts) {
-    using Ring = Stages<Layout>;
+    using Stage = Stages<Layout>;
     using Seats = Columns<Product::kTokens>;
     product.clear();
 #pragma unroll
-    for (int part = 0; part < Ring::kPerStep; part++) {
+    for (int part = 0; part < Stage::kPerStep; part++) {
         const char *stage = stream.next();
 #pragma unroll
-        for (int r = 0; r < Ring::kRecords; r++) {
+        for (int r = 0; r < Stage::kRecords; r++) {
             Layout record;
             record.load(stage + r * Layout::kBytes, lane_id());
-            product.add(record, (part * Ring::kRecords + r) * Layout::kTiles, table, stage);
+            product.add(record, (part * Stage::kRecords + r) * Layout::kTiles, table, stage);
         }
-        if (part == Ring::kPerStep - 1) {
+        if (part == Stage::kPerStep - 1) {
 #pragma unroll
             for (int n = 0; n < Seats::kPerLane; n++)
                 sums[n * kWarp] = product.result(n / Seats::kPerSet, n % Seats::kPerSet,
@@ -125,7 +134,6 @@ static __device__ int kept[8];
 // block more than a launch does.
 template <class Layout, class Product, bool kMayPrepare>
 __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecParams p) {
-    using Ring = Stages<Layout>;
     using Seats = Columns<Product::kTokens>;
     using Step = typename Product::Step;
     extern __shared__ uint4 shared_vectors[];
@@ -137,28 +145,30 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
     TRIGGER(0);
     MARK0; MARK(0);
     const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
-    const int team = warp / share.slices, slice = warp - team * share.slices;
+    const int team = warp * p.team_multiplier >> 8, slice = warp - team * share.slices;
     const int block = static_cast<int>(blockIdx.x);
     const int first_strip = block * p.block_strips + min(block, p.longer_blocks);
     const int strips = p.block_strips + (block < p.longer_blocks);
-    if (kMayPrepare && !p.prepared)
-        prefetch_activations(p.x, p.tokens, block * kMatvecThreads + thread_id(),
-                             static_cast<int>(gridDim.x) * kMatvecThreads);
-    WeightStream<Layout> stream(share, shared + Ring::kTableBytes + warp * Ring::kRingBytes,
+    const bool prepares = kMayPrepare && !p.prepared;
+    if (prepares) prefetch_activations(p.x, block * kMatvecThreads + thread_id());
+    TableLoad<Layout, kMatvecThreads> table_load;
+    WeightStream<Layout> stream(share, shared + Layout::kTableWords * 4 + warp * p.ring_bytes,
                                 first_strip, strips, slice, team);
-    fill_table<Layout>(table);
+    table_load.store(table);
     MARK(1);
     WAIT;
     MARK(2);
     TRIGGER(1);
 
     const Step *prepared = static_cast<const Step *>(p.prepared);
-    if (kMayPrepare && !prepared) {
-        auto *own = reinterpret_cast<Step *>(shared + Ring::kBlockBytes);
-        prepare_steps<BATCH>(p.x, p.tokens, Layout::kSplit, own, warp, kMatvecWarps);
+    if (prepares) {
+        auto *own = reinterpret_cast<Step *>(shared + p.prepared_at);
+        prepare_steps(p.x, Layout::kSplit, own, warp, kMatvecWarps);
         prepared = own;
     }
     TRIGGER(2); MARK(3);
+    Product product;
+    int loaded_step = -1;
 #pragma unroll 1
     for (int round = 0; round < strips; round += share.round_strips) {
         const int count = min(share.round_strips, strips - round);
@@ -166,9 +176,8 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
 #pragma unroll 1
         for (int sweep = 0, step = team < share.teams ? slice : share.steps; step < share.steps;
              step = share.step_of(++sweep, slice)) {
-            Product product;
-            product.load(prepared + step * p.tokens, p.tokens);
-            if (step + share.slices >= share.steps && round + count == strips) { TRIGGER(3); }
+            if (step != loaded_step) product.load(prepared + step * p.x.tokens, p.x.tokens);
+            loaded_step = step;
             constexpr int kSliceSums = Seats::kPerLane * kWarp;
             const int strip_sums = (share.slices << share.gated) * kSliceSums;
             float2 *const mine =
@@ -179,7 +188,7 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
         }
         MARK(5); __syncthreads(); MARK(6);
         finish_round<Seats>(p, reinterpret_cast<const float *>(sums),
-                            int64_t{first_strip + round} * kTileRows, count);
+                            int64_t{first_strip + round} * kTileRows, count, warp);
     }
     MARK(7); MARKEND;
 }
@@ -188,13 +197,13 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
 struct MatvecKernel {
     void (*function)(MatvecParams);
     int capacity;
-    int ring_bytes; // the table's too
+    int stage_bytes, table_bytes;
     bool may_prepare, split;
 };
 
 template <class Layout, class Product, bool kMayPrepare = false> MatvecKernel describe_kernel() {
     return {matvec_kernel<Layout, Product, kMayPrepare>, Product::kTokens,
-            Stages<Layout>::kBlockBytes, kMayPrepare, Layout::kSplit};
+            Stages<Layout>::kBytes, Layout::kTableWords * 4, kMayPrepare, Layout::kSplit};
 }
 
 // The smallest kernel of each path for this many tokens, up to 16. They compile apart.

@@ -22,12 +22,6 @@ template <int kCapacity> struct Columns {
     // The token whose activations this lane feeds in, and those whose results it gets.
     static TKS_DEVICE int fed(int set) { return set * 8 + lane_id() / 4 * kPerSet / 2; }
     static TKS_DEVICE int got(int set, int c) { return set * 8 + lane_id() % 4 * kPerSet + c; }
-
-    // The inverse of got(): where a row's result is in an array [set][c][lane][side].
-    static TKS_DEVICE int place(int token, int row) {
-        const int result = token / 8 * kPerSet + token % kPerSet;
-        return (result * kWarp + row % kQuads * 4 + token % 8 / kPerSet) * 2 + row / kQuads;
-    }
 };
 
 TKS_DEVICE float side_of(float2 rows, int result) { return result < 2 ? rows.x : rows.y; }

@@ -35,7 +35,7 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
     await_predecessor();
     if (row >= p.rows) return;
     const QuantizedLane mine =
-        quantize_lane(fetch_activations<false>(p.input, row, step, false), p.input.type);
+        quantize_lane(fetch_activations(p.input, row, step, false), p.input.type);
     if (index * TKS_GROUP >= p.input.width) return;
     uint8_t *block = p.output + row * p.output_stride + index * TKS_Q8_0_BYTES;
     uint8_t *codes = block + 2 + lane_id() % 4 * 8;
@@ -46,7 +46,7 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
 
 tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     const int64_t warps = args->rows * ceil_div<int64_t>(args->width, kStepWidth);
-    const QuantizeParams p = {{args->input, args->input_type, args->input_stride, args->width},
+    const QuantizeParams p = {{args->input, args->input_type, args->input_stride, args->width, 1},
                               static_cast<uint8_t *>(args->output),
                               args->output_stride,
                               args->rows};

@@ -1,7 +1,7 @@
 // Rows out of packed weights, through the product's own decoders: a range of rows, or rows by id.
 //
-// For a range, a warp decodes whole records. By id, each quad reads only its own row's share of a
-// record. Either way the values cross shared memory, so that the stores are whole lines.
+// For a range, a warp decodes two tiles of a strip. By id, each quad reads only its own row's share
+// of them. Either way the values cross shared memory, so that the stores are whole lines.
 #include "cuda/gpu.cuh"
 #include "cuda/weights/float_rows.cuh"
 #include "cuda/weights/layouts.cuh"
@@ -18,7 +18,7 @@ struct UnpackParams {
     OutputRows output;
     int64_t matrix_rows, first_row, rows;
     int64_t bands; // of output rows that a warp takes together
-    int strip_bytes, records;
+    int strip_bytes, pairs; // of tiles, in a row
     tks_type ids_type;
     float scale;
 };
@@ -58,8 +58,10 @@ TKS_DEVICE void weights_of(const Layout &record, const char *at, int lane, const
 }
 
 template <class Layout>
-TKS_DEVICE void stage_pair(const Layout &record, const char *at, int lane, const unsigned *table,
+TKS_DEVICE void stage_pair(const char *at, int lane, const unsigned *table,
                            int pair, Staged &staged) {
+    Layout record;
+    record.load(at, lane);
 #pragma unroll
     for (int n = 0; n < 4; n++) {
         const int tile = n / 2, side = n % 2;
@@ -108,34 +110,29 @@ template <class Layout>
 __global__ __launch_bounds__(kWarps *kWarp) void unpack_kernel(
     const __grid_constant__ UnpackParams p) {
     __shared__ __align__(16) Staged staged[kWarps];
-    __shared__ unsigned table[Layout::kTableWords + 1];
-    fill_table<Layout>(table);
+    __shared__ __align__(16) unsigned table[Layout::kTableWords + 1];
+    TableLoad<Layout, kWarps * kWarp>().store(table);
     __syncthreads();
     await_predecessor();
-    // The grid's warps advance by whole bands and some records, which spares a division.
+    // The grid's warps advance by whole bands and some pairs, which spares a division.
     const int warps = static_cast<int>(gridDim.x) * kWarps;
     const int warp = static_cast<int>(blockIdx.x) * kWarps + warp_id();
-    const int bands_on = warps / p.records, records_on = warps % p.records;
-    int index = warp % p.records;
-    for (int64_t band = warp / p.records; band < p.bands;) {
+    const int bands_on = warps / p.pairs, pairs_on = warps % p.pairs;
+    int index = warp % p.pairs;
+    for (int64_t band = warp / p.pairs; band < p.bands;) {
         const int id = p.ids ? id_of_quad(p, band) : 0, row = max(id, 0);
         const int64_t strip = p.ids ? row / kTileRows : p.first_row / kTileRows + band;
         const int lane = p.ids ? row % kQuads * 4 + lane_id() % 4 : lane_id();
-        const char *at = p.matrix + strip * p.strip_bytes + index * Layout::kBytes;
-        Layout record;
-        record.load(at, lane);
-#pragma unroll 1
-        for (int pair = 0; pair < Layout::kTiles / 2; pair++) {
+        constexpr int kPairs = Layout::kTiles / 2;
+        const char *at = p.matrix + strip * p.strip_bytes + index / kPairs * Layout::kBytes;
 #pragma unroll
-            for (int known = 0; known < Layout::kTiles / 2; known++) // registers need constants
-                if (known == pair) stage_pair(record, at, lane, table, known, staged[warp_id()]);
-            __syncwarp();
-            write_pair(p, staged[warp_id()], band, id,
-                       index * Layout::kTiles * kTileWidth + pair * kPairWidth);
-            __syncwarp();
-        }
-        index += records_on, band += bands_on;
-        if (index >= p.records) index -= p.records, band++;
+        for (int pair = 0; pair < kPairs; pair++) // the decoders need constants
+            if (pair == index % kPairs) stage_pair<Layout>(at, lane, table, pair, staged[warp_id()]);
+        __syncwarp();
+        write_pair(p, staged[warp_id()], band, id, index * kPairWidth);
+        __syncwarp();
+        index += pairs_on, band += bands_on;
+        if (index >= p.pairs) index -= p.pairs, band++;
     }
 }
 
@@ -147,9 +144,9 @@ auto kernel_for(tks_type layout) {
 
 tks_status run(const tks_exec *exec, const tks_weights &weights, UnpackParams p) {
     const Packing packing(weights);
-    p.matrix_rows = weights.rows, p.strip_bytes = packing.strip_bytes(), p.records = packing.records;
+    p.matrix_rows = weights.rows, p.strip_bytes = packing.strip_bytes(), p.pairs = packing.records * packing.record_width / kPairWidth;
     const int64_t blocks =
-        std::min<int64_t>(ceil_div<int64_t>(p.bands * p.records, kWarps),
+        std::min<int64_t>(ceil_div<int64_t>(p.bands * p.pairs, kWarps),
                           gpu_of(exec->device).multiprocessors * kBlocksPerMultiprocessor);
     return launch(exec, kernel_for(layout_of(weights)), {blocks, kWarps * kWarp}, p);
 }
