@@ -15,13 +15,14 @@ struct Activations {
     int tokens, token_bits; // of a pass: tokens <= 2^token_bits
     int aligned_width;      // how much of every row wide loads can take
     tks_type type;
+    bool is_quantized; // a third test of the type would compile to a slow jump table
 
     Activations() = default;
     Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width, int count)
         : x(static_cast<const char *>(first)), stride(x_stride * tks_stride_unit(x_type)),
           width(static_cast<int>(x_width)),
           row_bytes(static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)),
-          tokens(count), token_bits(ceil_log2(count)), type(x_type) {
+          tokens(count), token_bits(ceil_log2(count)), type(x_type), is_quantized(x_type == TKS_Q8_0) {
         const int64_t alignment = type == TKS_Q8_0 ? 2 : 4 * tks_element_bytes(type);
         const bool is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
         aligned_width = is_aligned ? width / 4 * 4 : 0;
@@ -35,7 +36,7 @@ struct RawActivations {
 
 // Four elements, at any alignment. Columns past the width are zeros.
 TKS_DEVICE uint4 fetch_slowly(const Activations &from, const char *row, int column) {
-    if (from.type == TKS_Q8_0) {
+    if (from.is_quantized) {
         if (column >= from.width) return {};
         const auto *block =
             reinterpret_cast<const uint8_t *>(row) + column / TKS_GROUP * TKS_Q8_0_BYTES;
@@ -68,7 +69,7 @@ TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t tok
     } else if (from.type == TKS_F32) {
         const auto *at = reinterpret_cast<const uint4 *>(row + column * 4);
         raw = {{at[0], at[apart / 4]}};
-    } else if (from.type == TKS_Q8_0) {
+    } else if (from.is_quantized) {
         const auto *block = reinterpret_cast<const uint16_t *>(row + tile * TKS_Q8_0_BYTES);
         const uint16_t *at = block + 1 + within / 2;
         raw = {{{at[0], at[1], *block, 0}, {at[apart / 2], at[apart / 2 + 1], 0, 0}}};
@@ -80,21 +81,28 @@ TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t tok
     return raw;
 }
 
+TKS_DEVICE float larger_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 // Returns the bits of the largest magnitude, among which NaN ranks above infinity.
 TKS_DEVICE unsigned widen_activations(const RawActivations &raw, tks_type type, float (&x)[8]) {
     const uint4 first = raw.halves[0], second = raw.halves[1];
-    if (type == TKS_F32) {
-        F32::unpack(first, reinterpret_cast<float(&)[4]>(x[0]));
-        F32::unpack(second, reinterpret_cast<float(&)[4]>(x[4]));
-    } else if (type == TKS_F16) {
-        F16::unpack({first.x, first.y, second.x, second.y}, x);
-    } else {
-        BF16::unpack({first.x, first.y, second.x, second.y}, x);
-    }
-    unsigned largest = 0;
+    const unsigned words[] = {first.x,  first.y,  first.z,  first.w,
+                              second.x, second.y, second.z, second.w};
 #pragma unroll
-    for (const float value : x) largest = max(largest, __float_as_uint(value) & 0x7fffffffu);
-    return largest;
+    for (int i = 0; i < 8; i++) x[i] = F32::widen(words[i]);
+    if (type != TKS_F32) {
+        const uint4 narrow = {first.x, first.y, second.x, second.y};
+        BF16::unpack(narrow, x);
+        if (type == TKS_F16) F16::unpack(narrow, x);
+    }
+    float largest[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) largest[i] = larger_or_nan(fabsf(x[i]), fabsf(x[i + 4]));
+    return __float_as_uint(larger_or_nan(larger_or_nan(largest[0], largest[1]),
+                                         larger_or_nan(largest[2], largest[3])));
 }
 
 // A lane's share of a Q8_0 block.
@@ -130,12 +138,12 @@ struct alignas(16) QuantizedStep {
     float sums[kStepTiles][2];         // of each half of a tile, scaled
     float scales[kStepTiles];
 
-    TKS_DEVICE void prepare(const RawActivations &raw, tks_type type) {
+    TKS_DEVICE void prepare(const RawActivations &raw, const Activations &from) {
         const uint4 first = raw.halves[0], second = raw.halves[1];
         const QuantizedLane mine =
-            type == TKS_Q8_0
+            from.is_quantized
                 ? QuantizedLane{{first.x | first.y << 16, second.x | second.y << 16}, first.z}
-                : quantize_lane(raw, type);
+                : quantize_lane(raw, from.type);
         const int tile = lane_id() / 4, place = lane_id() % 4;
         codes[tile / 2][place][tile % 2] = mine.codes;
         const float stated = F16::widen(mine.scale_bits);
@@ -152,18 +160,18 @@ struct alignas(16) QuantizedStep {
 // One token's step on the float path: f16, after a power of two has brought the largest magnitude
 // to just under 2^15. A scale for each step needs no pass over the whole token.
 struct alignas(16) FloatStep {
-    uint4 halves[kStepTiles][4]; // [tile][lane of a quad]
+    uint4 halves[kStepTiles][4]; // [tile][lane of a quad], in paired_order()
     float sums[kStepTiles][2];   // of each half of a tile, as rounded
     float scale;
 
-    TKS_DEVICE void prepare(const RawActivations &raw, tks_type type) {
+    TKS_DEVICE void prepare(const RawActivations &raw, const Activations &from) {
         float x[8];
-        const unsigned largest = __reduce_max_sync(kAllLanes, widen_activations(raw, type, x));
+        const unsigned largest = __reduce_max_sync(kAllLanes, widen_activations(raw, from.type, x));
         const int exponent = max(static_cast<int>(largest >> 23), 15); // keeps both powers normal
         const float up = __int_as_float((127 + 127 + 14 - exponent) << 23);
 #pragma unroll
         for (float &value : x) value *= up;
-        const uint4 rounded = F16::pack(x);
+        const uint4 rounded = F16::pack({x[0], x[2], x[1], x[3], x[4], x[6], x[5], x[7]});
         halves[lane_id() / 4][lane_id() % 4] = rounded;
         F16::unpack(rounded, x);
         float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
@@ -191,7 +199,7 @@ TKS_DEVICE void prepare_steps(const Activations &from, bool split, Step *prepare
         const int step = n >> from.token_bits, token = n - (step << from.token_bits);
         if (token < from.tokens)
             prepared[step * from.tokens + token].prepare(fetch_activations(from, token, step, split),
-                                                         from.type);
+                                                         from);
     }
 }
 

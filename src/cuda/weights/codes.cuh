@@ -9,6 +9,8 @@ namespace tks {
 struct CodeDefaults {
     static constexpr bool kSigned = true;
     static constexpr float kUnit = 1;
+    // Below 8, each decoded byte has only these top bits, from one field of a stored byte.
+    static constexpr int kFieldBits = 8;
     // In shared memory. Each is table_word(index, table_entry(index)).
     static constexpr int kTableWords = 0;
 };
@@ -48,6 +50,7 @@ struct Integers : CodeDefaults {
     static constexpr int kPlace = kCoding == Coding::kPlain ? 0 : 8 - kHighBits - kLowBits;
     static constexpr bool kSigned = kCoding != Coding::kUnsigned;
     static constexpr float kUnit = (kCoding == Coding::kNegated ? -1.0f : 1.0f) / (1 << kPlace);
+    static constexpr int kFieldBits = kCoding == Coding::kPlain || kLowBits ? 8 : kHighBits;
     High high;
     Low low;
 
@@ -76,12 +79,6 @@ TKS_DEVICE unsigned four_levels(const int8_t *levels) {
     return tks_read_u32(reinterpret_cast<const uint8_t *>(levels));
 }
 
-// One instruction, where the compiler would make two, and two more for each shift of the result.
-TKS_DEVICE unsigned mask_and_set(unsigned word, unsigned mask, unsigned set) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(set));
-    return word;
-}
-
 // Indices into 16 levels, which sit in four registers. A word holds one row's eight.
 template <int kTiles, tks_type kCodebook> struct Indices : CodeDefaults {
     using Nibbles = Section<kWarp, 2 * kTiles>;
@@ -98,8 +95,8 @@ template <int kTiles, tks_type kCodebook> struct Indices : CodeDefaults {
 #pragma unroll
         for (int w = 0; w < 4; w++) {
             const unsigned word = nibbles.words[2 * tile + w % 2];
-            const unsigned within = mask_and_set(word, 0x77777777u, 0) >> w / 2 * 16;
-            const unsigned between = mask_and_set(word >> 1, 0x44444444u, 0x32103210u) >> w / 2 * 16;
+            const unsigned within = mask_and_flip(word, 0x77777777u, 0) >> w / 2 * 16;
+            const unsigned between = mask_and_flip(word >> 1, 0x44444444u, 0x32103210u) >> w / 2 * 16;
             bytes[w] = permute(permute(levels.x, levels.y, within),
                                permute(levels.z, levels.w, within), between);
         }

@@ -50,15 +50,15 @@ template <class Element> struct Floats : Section<kWarp, 8 * sizeof(typename Elem
     static constexpr int kTiles = 2, kTableWords = 0;
     static constexpr int kBits = 8 * sizeof(typename E::Bits), kPerWord = 32 / kBits;
 
-    // `column` counts the lane's own through the record.
-    TKS_DEVICE float weight(int column, int side) const {
-        const unsigned word = this->words[column / kPerWord * 2 + side];
-        return E::widen(word >> column % kPerWord * kBits);
+    // `place` counts the lane's columns through the record, in paired_order().
+    TKS_DEVICE float weight(int place, int side) const {
+        const unsigned word = this->words[place / kPerWord * 2 + side];
+        return E::widen(word >> place % kPerWord * kBits);
     }
     // element(row, column) gives the bits at that place in the record.
     template <class Source> static TKS_DEVICE void pack(char *record, int lane, Source element) {
         Floats::template store<kBits>(record, lane, [&](int n) {
-            const int word = n / kPerWord, column = word / 2 * kPerWord + n % kPerWord;
+            const int word = n / kPerWord, column = paired_order(word / 2 * kPerWord + n % kPerWord);
             return element(lane / 4 + word % 2 * kQuads,
                            column / 8 * kTileWidth + lane % 4 * 8 + column % 8);
         });

@@ -52,7 +52,7 @@ Epilogue epilogue_of(const tks_matvec_args &args, int64_t first_token) {
             args.gate_bias,
             args.y_stride,
             args.residual_stride,
-            args.weights->rows,
+            static_cast<unsigned>(args.weights->rows),
             args.y_type,
             args.gate_function};
 }
@@ -92,8 +92,12 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
     const int strip_sums =
         (p.share.slices << p.share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
     const int warps = p.share.slices * p.share.teams; // any others have no ring
-    const int ring_room = std::min(knob("RING", 72) << 10, shared_limit(gpu) - strip_sums - kernel.table_bytes - kMatvecWarps * kRingBarrierBytes);
-    p.share.stages = std::clamp(ring_room / (warps * kernel.stage_bytes), 1, kMaxStages);
+    const int most = ceil_div(packing.strips, blocks);
+    const int room = shared_limit(gpu) - kernel.table_bytes - warps * kRingBarrierBytes;
+    const int stage_bytes = warps * kernel.stage_bytes;
+    int wanted = kernel.stage_bytes >= 2048 ? knob("BIG", 4) : knob("SMALL", 2);
+    wanted = std::min(wanted, std::max((room - std::min(most, 7) * strip_sums) / stage_bytes, 2));
+    p.share.stages = std::min(wanted, (room - strip_sums) / stage_bytes);
     p.ring_bytes = kRingBarrierBytes + p.share.stages * kernel.stage_bytes;
     p.sums_at = p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
 
@@ -109,7 +113,6 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
                        {preparers, kPrepareWarps * kWarp},
                        PrepareParams{p.x, past_header(exec), kernel.split}));
     }
-    const int most = ceil_div(packing.strips, blocks);
     const int rounds = ceil_div(most, (shared_limit(gpu) - p.sums_at) / strip_sums);
     p.share.round_strips = ceil_div(most, rounds);
     const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;

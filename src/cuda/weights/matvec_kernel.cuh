@@ -17,7 +17,8 @@ struct Epilogue {
     void *y;
     const void *residual;
     const float *bias, *gate_bias;
-    int64_t y_stride, residual_stride, rows;
+    int64_t y_stride, residual_stride;
+    unsigned rows;
     tks_type y_type;
     tks_gate_function gate_function;
 };
@@ -42,42 +43,78 @@ TKS_DEVICE float open_gate(tks_gate_function function, float g) {
     return g * ((u < 0 ? small : 1) * fast_reciprocal(1 + small));
 }
 
-// Adds up each output's slices in order, and writes it. A lane takes a row and token that it
-// multiplied.
-template <class Seats>
-TKS_DEVICE void finish_round(const MatvecParams &p, const float *sums, int64_t first_row,
-                             int strips, int warp) {
-    constexpr int kResults = Seats::kPerLane * 2, kSliceSums = kResults * kWarp;
-    const Epilogue &e = p.epilogue;
-    const int slices = p.share.slices, gated = p.share.gated;
-    const auto total = [&](const float *first) {
-        float sum = 0;
-        int slice = 0;
-#pragma unroll 1
-        for (; slice + 8 <= slices; slice += 8) {
-#pragma unroll
-            for (int i = 0; i < 8; i++) sum += first[(slice + i) * kSliceSums];
+// A lane's two rows of the output, or of an array like it.
+struct RowPair {
+    unsigned upper;
+    bool has_upper, has_lower;
+
+    TKS_DEVICE float2 load(const void *array, tks_type type, int64_t offset) const {
+        if (!array) return {};
+        return {has_upper ? load_float(array, type, offset + upper) : 0,
+                has_lower ? load_float(array, type, offset + upper + kQuads) : 0};
+    }
+    TKS_DEVICE void store(void *array, tks_type type, int64_t offset, float2 values) const {
+        if (type == TKS_F32) {
+            float *at = static_cast<float *>(array) + offset + upper;
+            if (has_upper) at[0] = values.x;
+            if (has_lower) at[kQuads] = values.y;
+        } else {
+            const unsigned bits = type == TKS_F16 ? F16Word::join(values.x, values.y)
+                                                  : BF16Word::join(values.x, values.y);
+            uint16_t *at = static_cast<uint16_t *>(array) + offset + upper;
+            if (has_upper) at[0] = static_cast<uint16_t>(bits);
+            if (has_lower) at[kQuads] = static_cast<uint16_t>(bits >> 16);
         }
-#pragma unroll 1
-        for (; slice < slices; slice++) sum += first[slice * kSliceSums];
-        return sum;
+    }
+};
+
+// One token's sums for a lane's two rows, over the slices in order.
+template <class Seats> TKS_DEVICE float2 add_slices(const float2 *first, int slices) {
+    float2 total = {};
+    const auto add = [&](int slice) {
+        const float2 part = first[slice * Seats::kPerLane * kWarp];
+        total.x += part.x, total.y += part.y;
     };
+    int slice = 0;
 #pragma unroll 1
-    for (int n = warp; n < strips * kResults; n += kMatvecWarps) {
-        const int strip = n / kResults, result = n % kResults / 2, side = n % 2;
-        const int token = Seats::got(result / Seats::kPerSet, result % Seats::kPerSet);
-        const int64_t row = first_row + strip * kTileRows + side * kQuads + lane_id() / 4;
-        if (token < p.x.tokens && row < e.rows) {
-        const float bias = e.bias ? e.bias[row] : 0, gate_bias = e.gate_bias ? e.gate_bias[row] : 0;
-        const float residual =
-            e.residual ? load_float(e.residual, e.y_type, token * e.residual_stride + row) : 0;
-        const float *mine =
-            sums + (strip << gated) * slices * kSliceSums + (result * kWarp + lane_id()) * 2 + side;
-        float y = total(mine) + bias;
-        if (gated) y *= open_gate(e.gate_function, total(mine + slices * kSliceSums) + gate_bias);
-        store_float(e.y, e.y_type, token * e.y_stride + row, y + residual);
+    for (; slice + 8 <= slices; slice += 8) {
+#pragma unroll
+        for (int i = 0; i < 8; i++) add(slice + i);
+    }
+#pragma unroll 1
+    for (; slice < slices; slice++) add(slice);
+    return total;
 }
-__syncwarp();
+
+// Waits for the round's sums, and writes the outputs. A lane takes rows and a token that it
+// multiplied, and loads what is added to them ahead of the barrier.
+template <class Seats>
+TKS_DEVICE void finish_round(const MatvecParams &p, const float2 *sums, int first_strip, int strips,
+                             int warp) {
+    const Epilogue &e = p.epilogue;
+    const int slices = p.share.slices, matrix_sums = slices * Seats::kPerLane * kWarp;
+#pragma unroll 1
+    for (int n = warp; n == warp || n < strips * Seats::kPerLane; n += kMatvecWarps) {
+        const int strip = n / Seats::kPerLane, result = n % Seats::kPerLane;
+        const int token = Seats::got(result / Seats::kPerSet, result % Seats::kPerSet);
+        const unsigned row = static_cast<unsigned>(first_strip + strip) * kTileRows + lane_id() / 4;
+        const bool is_mine = strip < strips && token < p.x.tokens;
+        const RowPair rows = {row, is_mine && row < e.rows, is_mine && row + kQuads < e.rows};
+        const float2 bias = rows.load(e.bias, TKS_F32, 0);
+        const float2 gate_bias = rows.load(e.gate_bias, TKS_F32, 0);
+        const float2 residual = rows.load(e.residual, e.y_type, token * e.residual_stride);
+        if (n == warp) __syncthreads();
+        if (strip >= strips) break;
+        const float2 *mine =
+            sums + (strip << p.share.gated) * matrix_sums + result * kWarp + lane_id();
+        float2 y = add_slices<Seats>(mine, slices);
+        y = {y.x + bias.x, y.y + bias.y};
+        if (p.share.gated) {
+            const float2 gate = add_slices<Seats>(mine + matrix_sums, slices);
+            y.x *= open_gate(e.gate_function, gate.x + gate_bias.x);
+            y.y *= open_gate(e.gate_function, gate.y + gate_bias.y);
+        }
+        rows.store(e.y, e.y_type, token * e.y_stride, {y.x + residual.x, y.y + residual.y});
     }
 }
 
@@ -186,9 +223,8 @@ __global__ __maxnreg__(120) void matvec_kernel(const __grid_constant__ MatvecPar
             for (int strip = team; strip < count; strip += share.teams)
                 multiply_step(product, stream, table, mine + strip * strip_sums, step == slice);
         }
-        MARK(5); __syncthreads(); MARK(6);
-        finish_round<Seats>(p, reinterpret_cast<const float *>(sums),
-                            int64_t{first_strip + round} * kTileRows, count, warp);
+        MARK(5); MARK(6);
+        finish_round<Seats>(p, sums, first_strip + round, count, warp);
     }
     MARK(7); MARKEND;
 }

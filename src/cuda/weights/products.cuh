@@ -53,13 +53,13 @@ template <class Layout, int kCapacity> class Product {
     }
 
     // Applies the outer scale, and subtracts the minimums times the activations' totals.
-    TKS_DEVICE void close(const Layout &record, const char *step) {
+    TKS_DEVICE void close(const Layout &record, const char *step, float unit) {
         const float2 outer = record.scales.outer();
 #pragma unroll
         for (int set = 0; set < kSets; set++) {
 #pragma unroll
             for (int i = 0; i < 4; i += kResultStride)
-                sums_[set][i] *= side_of(outer, i) * Layout::Codes::kUnit;
+                sums_[set][i] *= side_of(outer, i) * unit;
             if constexpr (kMinimumParts > 0) {
                 const auto minimums = Layout::minimums(step, lane_id(), lane_id() % 4);
                 float c[4] = {};
@@ -143,7 +143,7 @@ template <class Layout, int kCapacity> class QuantizedProduct : public Product<L
                 }
             }
         }
-        if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step);
+        if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step, Layout::Codes::kUnit);
     }
 
     // `before` plus a token's results for this lane's two rows.
@@ -212,7 +212,7 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
                 add_floats(record, half, first_tile + half / 2);
         } else {
             add_codes(record, first_tile, table);
-            if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step);
+            if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step, Layout::Codes::kUnit * (256 >> Layout::Codes::kFieldBits));
         }
     }
 
@@ -222,12 +222,27 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
     }
 
   private:
-    // Two of a word's bytes as f16, exactly, through the mantissa of 1024.
-    static TKS_DEVICE unsigned as_halves(unsigned bytes, int pair) {
-        constexpr unsigned kOffset = Layout::Codes::kSigned ? 0x80 : 0;
-        const unsigned raised = permute(bytes ^ kOffset * kEachByte, 0x64, pair ? 0x4342 : 0x4140);
-        return bit_cast<unsigned>(__hsub2(bit_cast<__half2>(raised),
-                                          bit_cast<__half2>((0x6400 + kOffset) * 0x10001)));
+    // The fields at bit `place` of two of a word's bytes, as f16. They stay where they are, in the
+    // mantissa of the power of two for which that bit is worth 1.
+    static TKS_DEVICE unsigned as_halves(unsigned word, int place, int pair) {
+        constexpr int kBits = Layout::Codes::kFieldBits;
+        constexpr unsigned kBoth = 0x10001, kSign = Layout::Codes::kSigned ? 1 << (kBits - 1) : 0;
+        const unsigned offset = ((15 + 10 - place) << 10 | kSign << place) * kBoth;
+        const unsigned raised =
+            mask_and_flip(word >> 8 * pair, (((1 << kBits) - 1) << place) * kBoth, offset);
+        return bit_cast<unsigned>(__hsub2(bit_cast<__half2>(raised), bit_cast<__half2>(offset)));
+    }
+
+    // Half a tile. Plain fields need no decoding to bytes.
+    static TKS_DEVICE uint4 operand(const Layout &record, int tile, int half,
+                                    const unsigned (&bytes)[4]) {
+        constexpr int kBits = Layout::Codes::kFieldBits, kFields = 8 / kBits;
+        const int word = 4 * tile + 2 * half, place = word % kFields * kBits;
+        unsigned upper = bytes[2 * half], lower = bytes[2 * half + 1];
+        if constexpr (kBits < 8) upper = lower = record.codes.high.words[word / kFields];
+        const int next = (place + kBits) % 8;
+        return {as_halves(upper, place, 0), as_halves(lower, next, 0), as_halves(upper, place, 1),
+                as_halves(lower, next, 1)};
     }
 
     TKS_DEVICE void add_codes(const Layout &record, int first_tile, const unsigned *table) {
@@ -238,9 +253,7 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
         for (int n = 0; n < 2 * Layout::kTiles; n++) {
             const int tile = n / 2, half = n % 2;
             if (half == 0) record.decode(tile, table, bytes);
-            const unsigned upper = bytes[2 * half], lower = bytes[2 * half + 1];
-            const uint4 a = {as_halves(upper, 0), as_halves(lower, 0), as_halves(upper, 1),
-                             as_halves(lower, 1)};
+            const uint4 a = operand(record, tile, half, bytes);
             float2 inner = record.scales.inner(tile);
             if constexpr (Layout::kSplit)
                 inner = {static_cast<float>(record.scales.factor(tile, 2 * half)),

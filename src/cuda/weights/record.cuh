@@ -21,12 +21,22 @@ TKS_DEVICE int first_column(int lane, int half, bool split) {
     return split ? half * 16 + lane % 4 * 4 : lane % 4 * 8 + half * 4;
 }
 
+// The float path pairs bytes 0 and 2 of a word, then 1 and 3, as a mask alone can part those. This
+// gives a column's place in that order, and back.
+TKS_DEVICE int paired_order(int column) { return (column & ~3) | (column >> 1 & 1) | (column & 1) << 1; }
+
 // Unlike __byte_perm, it ignores all but 16 bits of the selectors, and one from 8 up spreads its
 // byte's sign.
 TKS_DEVICE unsigned permute(unsigned low, unsigned high, unsigned selectors) {
     unsigned result;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selectors));
     return result;
+}
+
+// One instruction, where the compiler would make two, and two more for each shift of the result.
+TKS_DEVICE unsigned mask_and_flip(unsigned word, unsigned mask, unsigned flip) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flip));
+    return word;
 }
 
 TKS_DEVICE unsigned byte_of(unsigned word, int byte) { return permute(word, 0, 0x4440 + byte); }

@@ -32,7 +32,7 @@ TKS_DEVICE void weights_of(const Layout &record, const char *at, int lane, const
                            int tile, int side, float (&weights)[8]) {
     if constexpr (Layout::kIsFloat) {
 #pragma unroll
-        for (int i = 0; i < 8; i++) weights[i] = record.weight(8 * tile + i, side);
+        for (int i = 0; i < 8; i++) weights[i] = record.weight(paired_order(8 * tile + i), side);
     } else {
         const auto mine = [&](float2 rows) { return side ? rows.y : rows.x; };
         unsigned bytes[4];
@@ -147,7 +147,7 @@ tks_status run(const tks_exec *exec, const tks_weights &weights, UnpackParams p)
     p.matrix_rows = weights.rows, p.strip_bytes = packing.strip_bytes(), p.pairs = packing.records * packing.record_width / kPairWidth;
     const int64_t blocks =
         std::min<int64_t>(ceil_div<int64_t>(p.bands * p.pairs, kWarps),
-                          gpu_of(exec->device).multiprocessors * kBlocksPerMultiprocessor);
+                          gpu_of(exec->device).multiprocessors * (getenv("UB") ? atoi(getenv("UB")) : 48));
     return launch(exec, kernel_for(layout_of(weights)), {blocks, kWarps * kWarp}, p);
 }
 
