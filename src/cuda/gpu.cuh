@@ -24,7 +24,7 @@ class KernelTable {
     CUfunction operator[](const void *kernel) const { return functions_[slot_of(kernel)]; }
 
   private:
-    static constexpr size_t kSlots = 509; // a prime, well above the number of kernels
+    static constexpr size_t kSlots = 1021; // a prime, well above the number of kernels
 
     size_t slot_of(const void *kernel) const {
         size_t slot = reinterpret_cast<uintptr_t>(kernel) % kSlots;

@@ -11,7 +11,7 @@ namespace tks {
 struct Activations {
     const char *x;
     int64_t stride; // in bytes
-    int width, row_bytes;
+    int width, row_bytes, tile_bytes;
     int tokens, token_bits; // of a pass: tokens <= 2^token_bits
     int aligned_width;      // how much of every row wide loads can take
     tks_type type;
@@ -21,8 +21,12 @@ struct Activations {
     Activations(const void *first, tks_type x_type, int64_t x_stride, int64_t x_width, int count)
         : x(static_cast<const char *>(first)), stride(x_stride * tks_stride_unit(x_type)),
           width(static_cast<int>(x_width)),
-          row_bytes(static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)),
-          tokens(count), token_bits(ceil_log2(count)), type(x_type), is_quantized(x_type == TKS_Q8_0) {
+          row_bytes(
+              static_cast<int>(tks_dense_source(x_type, x_width, nullptr, nullptr).row_bytes)),
+          tile_bytes(
+              static_cast<int>(tks_dense_source(x_type, kTileWidth, nullptr, nullptr).row_bytes)),
+          tokens(count), token_bits(ceil_log2(count)), type(x_type),
+          is_quantized(x_type == TKS_Q8_0) {
         const int64_t alignment = type == TKS_Q8_0 ? 2 : 4 * tks_element_bytes(type);
         const bool is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
         aligned_width = is_aligned ? width / 4 * 4 : 0;
@@ -31,7 +35,8 @@ struct Activations {
 
 // A lane's eight, as loaded.
 struct RawActivations {
-    uint4 halves[2]; // 16-bit elements fill x and y. Q8_0 has two codes in each, and its scale in z.
+    uint4
+        halves[2]; // 16-bit elements fill x and y. Q8_0 has two codes in each, and its scale in z.
 };
 
 // Four elements, at any alignment. Columns past the width are zeros.
@@ -55,27 +60,31 @@ TKS_DEVICE uint4 fetch_slowly(const Activations &from, const char *row, int colu
     return v;
 }
 
+// Waits for the kernel ahead, but only once the addresses are ready.
 TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t token, int step,
                                             bool split) {
     const char *row = from.x + token * from.stride;
-    const unsigned tile = step * kStepTiles + lane_id() / 4;
-    const unsigned within = first_column(lane_id(), 0, split), apart = split ? 16 : 4;
-    const int column = static_cast<int>(tile * kTileWidth + within);
+    const int tile = step * kStepTiles + lane_id() / 4, apart = split ? 16 : 4;
+    const int within = first_column(lane_id(), 0, split), column = tile * kTileWidth + within;
+    const int element_bytes = from.tile_bytes >> 5;
+    const char *at = pinned(row + (tile * from.tile_bytes + within * element_bytes));
+    __builtin_assume(__isGlobal(at));
+    await_predecessor();
     RawActivations raw = {};
-    if (column + static_cast<int>(apart) >= from.aligned_width) {
+    if (column + apart >= from.aligned_width) {
 #pragma unroll 1
         for (int half = 0; half < 2; half++)
-            raw = {{raw.halves[1], fetch_slowly(from, row, column + half * static_cast<int>(apart))}};
+            raw = {{raw.halves[1], fetch_slowly(from, row, column + half * apart)}};
     } else if (from.type == TKS_F32) {
-        const auto *at = reinterpret_cast<const uint4 *>(row + column * 4);
-        raw = {{at[0], at[apart / 4]}};
+        const auto *fours = reinterpret_cast<const uint4 *>(at);
+        raw = {{fours[0], fours[apart / 4]}};
     } else if (from.is_quantized) {
-        const auto *block = reinterpret_cast<const uint16_t *>(row + tile * TKS_Q8_0_BYTES);
-        const uint16_t *at = block + 1 + within / 2;
-        raw = {{{at[0], at[1], *block, 0}, {at[apart / 2], at[apart / 2 + 1], 0, 0}}};
+        const auto *pairs = reinterpret_cast<const uint16_t *>(at) + 1; // past the scale
+        raw = {{{pairs[0], pairs[1], pairs[-1 - within / 2], 0},
+                {pairs[apart / 2], pairs[apart / 2 + 1], 0, 0}}};
     } else {
-        const auto *at = reinterpret_cast<const uint2 *>(row + column * 2);
-        const uint2 first = at[0], second = at[apart / 4];
+        const auto *fours = reinterpret_cast<const uint2 *>(at);
+        const uint2 first = fours[0], second = fours[apart / 4];
         raw = {{{first.x, first.y, 0, 0}, {second.x, second.y, 0, 0}}};
     }
     return raw;
@@ -198,8 +207,8 @@ TKS_DEVICE void prepare_steps(const Activations &from, bool split, Step *prepare
     for (int n = warp; (n >> from.token_bits) * kStepWidth < from.width; n += warps) {
         const int step = n >> from.token_bits, token = n - (step << from.token_bits);
         if (token < from.tokens)
-            prepared[step * from.tokens + token].prepare(fetch_activations(from, token, step, split),
-                                                         from);
+            prepared[step * from.tokens + token].prepare(
+                fetch_activations(from, token, step, split), from);
     }
 }
 

@@ -86,7 +86,8 @@ template <int kTiles, tks_type kCodebook> struct Indices : CodeDefaults {
     Nibbles nibbles;
 
     static TKS_DEVICE unsigned table_entry(int index) {
-        return four_levels((kCodebook == TKS_MXFP4 ? tks_mxfp4_levels : tks_iq4_levels) + 4 * index);
+        return four_levels((kCodebook == TKS_MXFP4 ? tks_mxfp4_levels : tks_iq4_levels) +
+                           4 * index);
     }
     static TKS_DEVICE unsigned table_word(int index, unsigned entry) { return entry; }
     TKS_DEVICE void load(const char *codes, int lane) { nibbles.load(codes, lane); }
@@ -96,7 +97,8 @@ template <int kTiles, tks_type kCodebook> struct Indices : CodeDefaults {
         for (int w = 0; w < 4; w++) {
             const unsigned word = nibbles.words[2 * tile + w % 2];
             const unsigned within = mask_and_flip(word, 0x77777777u, 0) >> w / 2 * 16;
-            const unsigned between = mask_and_flip(word >> 1, 0x44444444u, 0x32103210u) >> w / 2 * 16;
+            const unsigned between =
+                mask_and_flip(word >> 1, 0x44444444u, 0x32103210u) >> w / 2 * 16;
             bytes[w] = permute(permute(levels.x, levels.y, within),
                                permute(levels.z, levels.w, within), between);
         }
@@ -139,9 +141,9 @@ struct TernaryVectors : CodeDefaults {
         for (int side = 0; side < 2; side++) {
             const int bit = (2 * tile + side) * 12, w = bit / 32;
             const unsigned offset = // in bytes
-                bit % 32 <= 20 ? shift_left(entries.words[w], 2 - bit % 32)
-                               : __funnelshift_r(entries.words[w], entries.words[(w + 1) % 6],
-                                                 bit % 32 - 2);
+                bit % 32 <= 20
+                    ? shift_left(entries.words[w], 2 - bit % 32)
+                    : __funnelshift_r(entries.words[w], entries.words[(w + 1) % 6], bit % 32 - 2);
             const auto *entry = reinterpret_cast<const char *>(table) + (offset & 0x3ffc);
             select_levels(kPlusOne, kMinusOne, *reinterpret_cast<const unsigned *>(entry), side,
                           bytes);

@@ -58,7 +58,8 @@ template <class Element> struct Floats : Section<kWarp, 8 * sizeof(typename Elem
     // element(row, column) gives the bits at that place in the record.
     template <class Source> static TKS_DEVICE void pack(char *record, int lane, Source element) {
         Floats::template store<kBits>(record, lane, [&](int n) {
-            const int word = n / kPerWord, column = paired_order(word / 2 * kPerWord + n % kPerWord);
+            const int word = n / kPerWord,
+                      column = paired_order(word / 2 * kPerWord + n % kPerWord);
             return element(lane / 4 + word % 2 * kQuads,
                            column / 8 * kTileWidth + lane % 4 * 8 + column % 8);
         });
@@ -72,15 +73,12 @@ inline tks_type layout_of(const tks_weights &weights) {
     return weights.has_f32_scales ? kPlanes : weights.type;
 }
 
-constexpr tks_type kLayouts[] = {kPlanes,    TKS_Q2_0,   TKS_TQ2_0, TKS_Q4_0,    TKS_Q4_1,
-                                 TKS_Q5_0,   TKS_Q8_0,   TKS_Q2_K,  TKS_Q3_K,    TKS_Q4_K,
-                                 TKS_Q5_K,   TKS_Q6_K,   TKS_IQ1_S, TKS_IQ2_XXS, TKS_IQ3_XXS,
-                                 TKS_IQ4_NL, TKS_IQ4_XS, TKS_MXFP4, TKS_F16,     TKS_BF16,
-                                 TKS_F32};
+constexpr tks_type kLayouts[] = {
+    kPlanes,     TKS_Q2_0,   TKS_TQ2_0,  TKS_Q4_0,  TKS_Q4_1, TKS_Q5_0,  TKS_Q8_0,
+    TKS_Q2_K,    TKS_Q3_K,   TKS_Q4_K,   TKS_Q5_K,  TKS_Q6_K, TKS_IQ1_S, TKS_IQ2_XXS,
+    TKS_IQ3_XXS, TKS_IQ4_NL, TKS_IQ4_XS, TKS_MXFP4, TKS_F16,  TKS_BF16,  TKS_F32};
 
-template <class Layout> struct Tag {
-    using Type = Layout;
-};
+template <class Layout> struct Tag { using Type = Layout; };
 
 // Calls action(Tag<Layout>{}), on the host or the device.
 #pragma nv_exec_check_disable
@@ -104,7 +102,8 @@ template <class Action> __host__ __device__ auto with_layout(tks_type layout, Ac
     case TKS_Q8_0:
         return action(Tag<Blocks<Integers<2, kSigned, 8>, HalfScales<1>>>{});
     case TKS_Q2_K:
-        return action(Tag<Blocks<Integers<8, kPlain, 2>, FoldedFactors<4, 0>, FactorMinimums<4>>>{});
+        return action(
+            Tag<Blocks<Integers<8, kPlain, 2>, FoldedFactors<4, 0>, FactorMinimums<4>>>{});
     case TKS_Q3_K:
         return action(Tag<Blocks<Integers<8, kPlain, 2, 1>, FoldedFactors<8, 4>>>{});
     case TKS_Q4_K:

@@ -1,21 +1,17 @@
 // Plans a product: who prepares the activations, and how the strips are shared out.
-#include <cstdlib>
-
 #include "cuda/weights/matvec_kernel.cuh"
 
 namespace tks {
 namespace {
 
-inline int knob(const char *name, int fallback) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : fallback;
-}
-
 constexpr int kPassTokens = 16;
-// Small enough to fit beside a block of the product.
-constexpr int kPrepareWarps = 4, kPrepareRegisters = 32, kPrepareSharedBytes = 1 << 10;
+// Up to this many steps of activations, every block prepares them sooner than a second kernel can.
+constexpr int kMaxOwnSteps = 64;
+// That kernel fits beside a block of the product, which can then start on its weights.
+constexpr int kPrepareWarps = 4, kPrepareThreads = kPrepareWarps * kWarp;
+constexpr int kPrepareSharedBytes = 1 << 10; // what the driver keeps for any block
 
-int shared_limit(const Gpu &gpu) { return gpu.shared_bytes - kPrepareSharedBytes - 128; }
+int shared_limit(const Gpu &gpu) { return gpu.shared_bytes - kPrepareSharedBytes; }
 
 struct PrepareParams {
     Activations x;
@@ -24,12 +20,12 @@ struct PrepareParams {
 };
 
 template <class Step>
-__global__ __maxnreg__(kPrepareRegisters) void prepare_kernel(PrepareParams p) {
+__global__ __launch_bounds__(kPrepareThreads, 12) void prepare_kernel(PrepareParams p) {
     prefetch_activations(p.x, static_cast<int>(blockIdx.x) * block_threads() + thread_id());
-    await_predecessor();
     prepare_steps(p.x, p.split, static_cast<Step *>(p.prepared),
-                     static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
-                     static_cast<int>(gridDim.x) * kPrepareWarps);
+                  static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
+                  static_cast<int>(gridDim.x) * kPrepareWarps);
+    await_predecessor(); // for a warp with no step
 }
 
 int steps_of(const tks_weights &weights) {
@@ -57,7 +53,8 @@ Epilogue epilogue_of(const tks_matvec_args &args, int64_t first_token) {
             args.gate_function};
 }
 
-// All but the length of a round.
+// All that does not depend on shared memory. The slices are as many as give each the same number
+// of steps, to within one.
 Share share_of(const tks_matvec_args &args, const Packing &packing) {
     Share share = {};
     share.gated = args.gate != nullptr;
@@ -70,58 +67,77 @@ Share share_of(const tks_matvec_args &args, const Packing &packing) {
     return share;
 }
 
+// A warp gets to its arithmetic only once its first copies are under way, and loads of activations
+// queue behind those. So a ring is deep only where memory is the limit.
+int wanted_stages(const MatvecKernel &kernel, bool reloads_activations) {
+    constexpr int kLargeStageBytes = 2048; // 4 bits a weight
+    if (kernel.table_bytes > 0 || reloads_activations) return 2;
+    return kernel.stage_bytes < kLargeStageBytes ? 3 : 4;
+}
+
+// Divides shared memory between the table, the rings, any activations and the sums, and returns how
+// much that takes, or 0 if the activations do not fit. The rest needs at most 97 kB, under the 99
+// kB that the smallest GPUs allow.
+int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_bytes) {
+    constexpr int kUsualStrips = 7; // more in a round gain little
+    Share &share = p.share;
+    const int strips = p.block_strips + (p.longer_blocks > 0), warps = share.slices * share.teams;
+    const int strip_sums =
+        (share.slices << share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
+    const int room = limit - kernel.table_bytes - warps * kRingBarrierBytes - own_bytes;
+    const auto stages_beside = [&](int round_strips) {
+        return (room - round_strips * strip_sums) / (warps * kernel.stage_bytes);
+    };
+    share.stages =
+        std::min({wanted_stages(kernel, own_bytes == 0 && share.steps > share.slices),
+                  std::max(stages_beside(std::min(strips, kUsualStrips)), 2), stages_beside(1)});
+    if (share.stages < 1) return 0;
+    p.ring_bytes = kRingBarrierBytes + share.stages * kernel.stage_bytes;
+    p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
+    p.sums_at = p.prepared_at + own_bytes;
+    share.round_strips = ceil_div(strips, ceil_div(strips, (limit - p.sums_at) / strip_sums));
+    return p.sums_at + share.round_strips * strip_sums;
+}
+
+template <class Step>
 tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t first_token) {
     const Gpu &gpu = gpu_of(exec->device);
-    const tks_weights &weights = *args.weights;
-    const Packing packing(weights);
-    const bool is_quantized = args.activation == TKS_ACTIVATION_Q8_0;
+    const Packing packing(*args.weights);
     const int tokens = static_cast<int>(std::min<int64_t>(args.tokens - first_token, kPassTokens));
-    const MatvecKernel kernel =
-        (is_quantized ? quantized_matvec_kernel : float_matvec_kernel)(layout_of(weights), tokens);
+    const MatvecKernel kernel = (std::is_same_v<Step, FloatStep>
+                                     ? float_matvec_kernel
+                                     : quantized_matvec_kernel)(layout_of(*args.weights), tokens);
 
     MatvecParams p = {};
-    p.x = Activations(args.x, args.x_type, args.x_stride, weights.width, tokens);
+    p.x = Activations(args.x, args.x_type, args.x_stride, args.weights->width, tokens);
     p.x.x += first_token * p.x.stride;
     p.epilogue = epilogue_of(args, first_token);
     p.share = share_of(args, packing);
     p.team_multiplier = ceil_div(256, p.share.slices);
     const int blocks = std::min(packing.strips, gpu.multiprocessors);
     p.block_strips = packing.strips / blocks, p.longer_blocks = packing.strips % blocks;
-    p.trigger = knob("TRIGGER", 0);
 
-    const int strip_sums =
-        (p.share.slices << p.share.gated) * kTileRows * kernel.capacity * int{sizeof(float)};
-    const int warps = p.share.slices * p.share.teams; // any others have no ring
-    const int most = ceil_div(packing.strips, blocks);
-    const int room = shared_limit(gpu) - kernel.table_bytes - warps * kRingBarrierBytes;
-    const int stage_bytes = warps * kernel.stage_bytes;
-    int wanted = kernel.stage_bytes >= 2048 ? knob("BIG", 4) : knob("SMALL", 2);
-    wanted = std::min(wanted, std::max((room - std::min(most, 7) * strip_sums) / stage_bytes, 2));
-    p.share.stages = std::min(wanted, (room - strip_sums) / stage_bytes);
-    p.ring_bytes = kRingBarrierBytes + p.share.stages * kernel.stage_bytes;
-    p.sums_at = p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
-
-    const int steps = p.share.steps * tokens;
-    const int own_bytes = steps * int(is_quantized ? sizeof(QuantizedStep) : sizeof(FloatStep));
-    if (kernel.may_prepare && steps <= knob("OWN", 32) &&
-        p.sums_at + own_bytes + strip_sums <= shared_limit(gpu)) {
-        p.sums_at += own_bytes;
-    } else {
+    const int steps = p.share.steps << p.x.token_bits;
+    int shared_bytes = 0;
+    if (kernel.may_prepare && steps <= kMaxOwnSteps)
+        shared_bytes =
+            plan_shared(p, kernel, shared_limit(gpu), p.share.steps * tokens * int{sizeof(Step)});
+    if (shared_bytes == 0) {
+        shared_bytes = plan_shared(p, kernel, shared_limit(gpu), 0);
         p.prepared = past_header(exec);
-        const int preparers = std::min(ceil_div(p.share.steps << p.x.token_bits, kPrepareWarps), gpu.multiprocessors * knob("PREP", 1));
-        TKS_TRY(launch(exec, is_quantized ? prepare_kernel<QuantizedStep> : prepare_kernel<FloatStep>,
-                       {preparers, kPrepareWarps * kWarp},
+        const int preparers = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
+        TKS_TRY(launch(exec, prepare_kernel<Step>, {preparers, kPrepareThreads},
                        PrepareParams{p.x, past_header(exec), kernel.split}));
     }
-    const int rounds = ceil_div(most, (shared_limit(gpu) - p.sums_at) / strip_sums);
-    p.share.round_strips = ceil_div(most, rounds);
-    const size_t shared_bytes = p.sums_at + p.share.round_strips * strip_sums;
-    return launch(exec, kernel.function, {blocks, kMatvecThreads, shared_bytes}, p);
+    return launch(exec, kernel.function,
+                  {blocks, kMatvecThreads, static_cast<size_t>(shared_bytes)}, p);
 }
 
 tks_status run_matvec(const tks_exec *exec, const tks_matvec_args *args) {
+    const auto run =
+        args->activation == TKS_ACTIVATION_Q8_0 ? run_pass<QuantizedStep> : run_pass<FloatStep>;
     for (int64_t first = 0; first < args->tokens; first += kPassTokens)
-        TKS_TRY(run_pass(exec, *args, first));
+        TKS_TRY(run(exec, *args, first));
     return TKS_OK;
 }
 

@@ -48,7 +48,8 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ 
     with_layout(p.layout, [&](auto tag) {
         using Layout = typename decltype(tag)::Type;
         if constexpr (Layout::kIsFloat) {
-            const auto *elements = reinterpret_cast<const typename Layout::E::Bits *>(p.source.blocks);
+            const auto *elements =
+                reinterpret_cast<const typename Layout::E::Bits *>(p.source.blocks);
             Layout::pack(record, lane_id(), [&](int r, int column) -> unsigned {
                 if (r >= rows || first_column + column >= width) return 0;
                 return elements[(first_row + r) * width + first_column + column];

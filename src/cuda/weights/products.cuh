@@ -58,8 +58,7 @@ template <class Layout, int kCapacity> class Product {
 #pragma unroll
         for (int set = 0; set < kSets; set++) {
 #pragma unroll
-            for (int i = 0; i < 4; i += kResultStride)
-                sums_[set][i] *= side_of(outer, i) * unit;
+            for (int i = 0; i < 4; i += kResultStride) sums_[set][i] *= side_of(outer, i) * unit;
             if constexpr (kMinimumParts > 0) {
                 const auto minimums = Layout::minimums(step, lane_id(), lane_id() % 4);
                 float c[4] = {};
@@ -95,14 +94,15 @@ template <class Layout, int kCapacity> class QuantizedProduct : public Product<L
             const Step &fed = step[min(Seats::fed(set), tokens - 1)];
 #pragma unroll
             for (int tile = 0; tile < kStepTiles; tile += 2) {
-                const uint4 v = *reinterpret_cast<const uint4 *>(fed.codes[tile / 2][lane_id() % 4]);
+                const uint4 v =
+                    *reinterpret_cast<const uint4 *>(fed.codes[tile / 2][lane_id() % 4]);
                 codes_[set][tile] = {v.x, v.y}, codes_[set][tile + 1] = {v.z, v.w};
             }
             this->load_totals(set, fed.sums);
 #pragma unroll
             for (int c = 0; c < Seats::kPerSet; c++) {
-                const auto *from =
-                    reinterpret_cast<const float4 *>(step[min(Seats::got(set, c), tokens - 1)].scales);
+                const auto *from = reinterpret_cast<const float4 *>(
+                    step[min(Seats::got(set, c), tokens - 1)].scales);
 #pragma unroll
                 for (int i = 0; i < 2; i++) {
                     const float4 v = from[i];
@@ -137,13 +137,15 @@ template <class Layout, int kCapacity> class QuantizedProduct : public Product<L
                     else if (kCapacity > 8) // the same bits, in fewer registers
                         span = (dots[i] - kBias) * scale;
                     else
-                        span = Layout::kSplit ? dots[i] * scale : fmaf(dots[i], scale, -kBias * scale);
+                        span =
+                            Layout::kSplit ? dots[i] * scale : fmaf(dots[i], scale, -kBias * scale);
                     if (tile % kSpan == kSpan - 1)
                         sums_[set][i] = fmaf(span, side_of(inner, i), sums_[set][i]);
                 }
             }
         }
-        if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step, Layout::Codes::kUnit);
+        if (first_tile + Layout::kTiles == kStepTiles)
+            this->close(record, step, Layout::Codes::kUnit);
     }
 
     // `before` plus a token's results for this lane's two rows.
@@ -212,7 +214,9 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
                 add_floats(record, half, first_tile + half / 2);
         } else {
             add_codes(record, first_tile, table);
-            if (first_tile + Layout::kTiles == kStepTiles) this->close(record, step, Layout::Codes::kUnit * (256 >> Layout::Codes::kFieldBits));
+            if (first_tile + Layout::kTiles == kStepTiles)
+                this->close(record, step,
+                            Layout::Codes::kUnit * (256 >> Layout::Codes::kFieldBits));
         }
     }
 
@@ -282,7 +286,8 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
     }
 
     // Two of the lane's columns. Both bf16 and f16 fit in tf32, and f32 takes two products.
-    static TKS_DEVICE void add_wide(float (&sums)[4], const Layout &record, int column, unsigned x) {
+    static TKS_DEVICE void add_wide(float (&sums)[4], const Layout &record, int column,
+                                    unsigned x) {
         float2 first = {record.weight(column, 0), record.weight(column, 1)};
         float2 second = {record.weight(column + 1, 0), record.weight(column + 1, 1)};
         const float2 wide = widen_here(x);

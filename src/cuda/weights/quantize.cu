@@ -32,8 +32,7 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
     const int steps = ceil_div(p.input.width, kStepWidth);
     const int64_t n = int64_t{blockIdx.x} * (kThreads / kWarp) + warp_id(), row = divide(n, steps);
     const int step = static_cast<int>(n - row * steps), index = step * kStepTiles + lane_id() / 4;
-    await_predecessor();
-    if (row >= p.rows) return;
+    if (row >= p.rows) return await_predecessor();
     const QuantizedLane mine =
         quantize_lane(fetch_activations(p.input, row, step, false), p.input.type);
     if (index * TKS_GROUP >= p.input.width) return;
@@ -61,8 +60,8 @@ struct DequantizeParams {
 };
 
 // Each thread reads a group. Then four threads write each, so that the stores are whole lines.
-__global__ __launch_bounds__(kThreads) void dequantize_kernel(
-    const __grid_constant__ DequantizeParams p) {
+__global__
+__launch_bounds__(kThreads) void dequantize_kernel(const __grid_constant__ DequantizeParams p) {
     __shared__ tks_group groups[kThreads];
     await_predecessor();
     const int row_groups = ceil_div<int>(p.output.width, TKS_GROUP);

@@ -23,7 +23,9 @@ TKS_DEVICE int first_column(int lane, int half, bool split) {
 
 // The float path pairs bytes 0 and 2 of a word, then 1 and 3, as a mask alone can part those. This
 // gives a column's place in that order, and back.
-TKS_DEVICE int paired_order(int column) { return (column & ~3) | (column >> 1 & 1) | (column & 1) << 1; }
+TKS_DEVICE int paired_order(int column) {
+    return (column & ~3) | (column >> 1 & 1) | (column & 1) << 1;
+}
 
 // Unlike __byte_perm, it ignores all but 16 bits of the selectors, and one from 8 up spreads its
 // byte's sign.

@@ -1,14 +1,15 @@
-// A warp's private ring of stages in shared memory, filled by asynchronous copies. No warp waits for
-// another, and no register is held for data in flight.
+// A warp's private ring of stages in shared memory, filled by asynchronous copies. No warp waits
+// for another, and no register is held for data in flight.
 //
-// On Hopper one lane asks the copy engine for a whole stage. Before it, every lane copies its share.
+// On Hopper one lane asks the copy engine for a whole stage. Before it, every lane copies its
+// share.
 #pragma once
 
 #include "cuda/primitives.cuh"
 
 namespace tks {
 
-constexpr int kMaxStageBytes = 4096, kMaxStages = 8;
+constexpr int kMaxStageBytes = 4096, kMaxStages = 4;
 constexpr int kRingBarrierBytes = kMaxStages * sizeof(uint64_t);
 
 [[maybe_unused]] static __device__ const uint4 kZeroStage[kMaxStageBytes / kVectorBytes] = {};

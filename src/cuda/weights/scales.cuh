@@ -82,7 +82,8 @@ template <class Base, int kOwners, int kFactors, int kBits> struct TwoLevels : B
     static TKS_DEVICE void pack_with(char *scales, const Groups &groups, Factor factor) {
         Base::pack(scales, groups);
         Factors::template store<kBits>(scales + Base::kBytes, groups.lane, [&](int n) {
-            return static_cast<unsigned>(factor(kBits == 8 ? n : n / 8 * 8 + n % 2 * 4 + n % 8 / 2));
+            return static_cast<unsigned>(
+                factor(kBits == 8 ? n : n / 8 * 8 + n % 2 * 4 + n % 8 / 2));
         });
     }
 };

@@ -42,8 +42,8 @@ template <class Layout> class WeightStream {
     // The block has `strips` from `first_strip` on. Starts the first copies.
     TKS_DEVICE WeightStream(const Share &share, char *ring, int first_strip, int strips, int slice,
                             int team)
-        : share_(share), ring_(ring, team < share.teams ? share.stages : 0), slice_(slice), end_(first_strip + strips),
-          round_share_(share.round_strips - team),
+        : share_(share), ring_(ring, team < share.teams ? share.stages : 0), slice_(slice),
+          end_(first_strip + strips), round_share_(share.round_strips - team),
           first_(team < share.teams ? first_strip + team : end_) {
         begin_sweep();
 #pragma unroll 1

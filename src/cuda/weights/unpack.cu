@@ -10,14 +10,14 @@ namespace tks {
 namespace {
 
 constexpr int kWarps = 4, kPairWidth = 2 * kTileWidth;
-constexpr int kBlocksPerMultiprocessor = 12;
+constexpr int64_t kMaxBlocks = 1 << 24;
 
 struct UnpackParams {
     const char *matrix;
     const void *ids; // null for a range
     OutputRows output;
     int64_t matrix_rows, first_row, rows;
-    int64_t bands; // of output rows that a warp takes together
+    int64_t bands;          // of output rows that a warp takes together
     int strip_bytes, pairs; // of tiles, in a row
     tks_type ids_type;
     float scale;
@@ -58,8 +58,8 @@ TKS_DEVICE void weights_of(const Layout &record, const char *at, int lane, const
 }
 
 template <class Layout>
-TKS_DEVICE void stage_pair(const char *at, int lane, const unsigned *table,
-                           int pair, Staged &staged) {
+TKS_DEVICE void stage_pair(const char *at, int lane, const unsigned *table, int pair,
+                           Staged &staged) {
     Layout record;
     record.load(at, lane);
 #pragma unroll
@@ -68,10 +68,10 @@ TKS_DEVICE void stage_pair(const char *at, int lane, const unsigned *table,
         float w[8];
         weights_of(record, at, lane, table, 2 * pair + tile, side, w);
         float *row = staged[lane_id() / 4 + side * kQuads] + tile * kTileWidth;
-        *reinterpret_cast<float4 *>(row + first_column(lane, 0, Layout::kSplit)) = {w[0], w[1], w[2],
-                                                                                    w[3]};
-        *reinterpret_cast<float4 *>(row + first_column(lane, 1, Layout::kSplit)) = {w[4], w[5], w[6],
-                                                                                    w[7]};
+        *reinterpret_cast<float4 *>(row + first_column(lane, 0, Layout::kSplit)) = {w[0], w[1],
+                                                                                    w[2], w[3]};
+        *reinterpret_cast<float4 *>(row + first_column(lane, 1, Layout::kSplit)) = {w[4], w[5],
+                                                                                    w[6], w[7]};
     }
 }
 
@@ -107,8 +107,8 @@ TKS_DEVICE int id_of_quad(const UnpackParams &p, int64_t band) {
 }
 
 template <class Layout>
-__global__ __launch_bounds__(kWarps *kWarp) void unpack_kernel(
-    const __grid_constant__ UnpackParams p) {
+__global__
+__launch_bounds__(kWarps *kWarp) void unpack_kernel(const __grid_constant__ UnpackParams p) {
     __shared__ __align__(16) Staged staged[kWarps];
     __shared__ __align__(16) unsigned table[Layout::kTableWords + 1];
     TableLoad<Layout, kWarps * kWarp>().store(table);
@@ -127,7 +127,8 @@ __global__ __launch_bounds__(kWarps *kWarp) void unpack_kernel(
         const char *at = p.matrix + strip * p.strip_bytes + index / kPairs * Layout::kBytes;
 #pragma unroll
         for (int pair = 0; pair < kPairs; pair++) // the decoders need constants
-            if (pair == index % kPairs) stage_pair<Layout>(at, lane, table, pair, staged[warp_id()]);
+            if (pair == index % kPairs)
+                stage_pair<Layout>(at, lane, table, pair, staged[warp_id()]);
         __syncwarp();
         write_pair(p, staged[warp_id()], band, id, index * kPairWidth);
         __syncwarp();
@@ -144,10 +145,14 @@ auto kernel_for(tks_type layout) {
 
 tks_status run(const tks_exec *exec, const tks_weights &weights, UnpackParams p) {
     const Packing packing(weights);
-    p.matrix_rows = weights.rows, p.strip_bytes = packing.strip_bytes(), p.pairs = packing.records * packing.record_width / kPairWidth;
-    const int64_t blocks =
-        std::min<int64_t>(ceil_div<int64_t>(p.bands * p.pairs, kWarps),
-                          gpu_of(exec->device).multiprocessors * (getenv("UB") ? atoi(getenv("UB")) : 48));
+    p.matrix_rows = weights.rows, p.strip_bytes = packing.strip_bytes(),
+    p.pairs = packing.records * packing.record_width / kPairWidth;
+    // Short blocks keep memory busiest, but each must make up for loading its table.
+    const int turns = with_layout(
+        layout_of(weights), [](auto tag) { return 1 + decltype(tag)::Type::kTableWords / 256; });
+    const int64_t work = ceil_div<int64_t>(p.bands * p.pairs, kWarps);
+    const int64_t few = std::min<int64_t>(work, gpu_of(exec->device).multiprocessors * 4);
+    const int64_t blocks = std::clamp(work / turns, few, kMaxBlocks);
     return launch(exec, kernel_for(layout_of(weights)), {blocks, kWarps * kWarp}, p);
 }
 
