@@ -8,9 +8,8 @@
 namespace tks {
 namespace {
 
-// How many tokens a block can sort is planned as a k: about 4096 and 256 candidates.
-const int kLargestK = getenv("LK") ? atoi(getenv("LK")) : 3200;
-constexpr int kSmallestK = 200;
+// How many tokens a block can sort is planned as a k: about 5000 and 256 candidates.
+constexpr int kLargestK = 4000, kSmallestK = 200;
 constexpr int kMinThreads = kTileVectors; // an unfiltered draw gives each vector of a tile a thread
 constexpr int kMaxSearchBits = 10;
 
