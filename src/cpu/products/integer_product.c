@@ -4,43 +4,48 @@
  */
 #include "cpu/products/product.h"
 
+enum { TILE_TOKENS = 4 }; /* whose sums are interleaved, to hide their latency */
+
 /* Codes that are too large for vw_dot go in as two digits of four bits. */
-INLINE bool has_two_digits(const layout *form) { return form->largest > DOT_LARGEST_CODE; }
+INLINE int digits_of(const layout *form) { return form->largest > DOT_LARGEST_CODE ? 2 : 1; }
 
-typedef struct operand {
-    vw low[QUADS], high[QUADS];
-} operand;
+INLINE vw digit_of(const layout *form, const codebook *book, vw quad, int digit) {
+    vw codes = form->levels ? vw_load_table(book->codes) : quad;
+    if (digits_of(form) == 2) codes = codes >> 4 * digit & EACH_BYTE(15);
+    return form->levels ? vw_look_up(codes, quad) : codes;
+}
 
-INLINE void load_operand(const layout *form, const char *block, int64_t group, const codebook *book,
-                         operand *to) {
-    vw quads[QUADS];
-    decode_codes(form, block, group, book, quads);
+INLINE vw broadcast_quad(const quantized_group *x, int64_t quad) {
+    uint32_t four;
+    memcpy(&four, x->codes + 4 * quad, sizeof four);
+    return vw_set(four);
+}
+
+/* The dot products of a group with one token or one strip, while they are summed. */
+typedef struct dots {
+    vw partials[2], parts[2];
+} dots;
+
+INLINE void add_quad(const layout *form, int quad, const vw digits[2], vw x, dots *to) {
+    const int part_quads = QUADS / parts_of(form);
+    const int run =
+        (int)min_i64(longest_dot(digits_of(form) == 2 ? 15 : form->largest), part_quads);
     UNROLL
-    for (int i = 0; i < QUADS; i++) {
-        const vw codes = form->levels ? vw_load_table(book->codes) : quads[i];
-        to->low[i] = has_two_digits(form) ? codes & EACH_BYTE(15) : codes;
-        to->high[i] = codes >> 4 & EACH_BYTE(15);
-        if (form->levels) {
-            to->low[i] = vw_look_up(to->low[i], quads[i]);
-            to->high[i] = vw_look_up(to->high[i], quads[i]);
-        }
+    for (int digit = 0; digit < digits_of(form); digit++) {
+        vw *partial = &to->partials[digit], *part = &to->parts[quad / part_quads];
+        *partial = vw_pin(vw_dot(quad % run ? *partial : vw_set(0), digits[digit], x));
+        if ((quad + 1) % run) continue;
+        const vw sum = vw_end_dot(*partial, digit ? 16 : 1);
+        *part = quad % part_quads < run && digit == 0 ? sum : vw_pin(*part + sum);
     }
 }
 
-INLINE vf dot_part(const layout *form, const operand *codes, const int8_t *x, int64_t part) {
-    const int64_t count = QUADS / parts_of(form), first = part * count;
-    if (!has_two_digits(form))
-        return vw_to_float(vw_dot(codes->low + first, x + 4 * first, count, form->largest, 1));
-    return vw_to_float(vw_dot(codes->low + first, x + 4 * first, count, 15, 1) +
-                       vw_dot(codes->high + first, x + 4 * first, count, 15, 16));
-}
-
-INLINE vf add_group(const layout *form, const operand *codes, const group_scales *scales,
+INLINE vf add_group(const layout *form, const dots *sums, const group_scales *scales,
                     const quantized_group *x, vf sum) {
     vf unscaled = vf_set(0);
     UNROLL
     for (int part = 0; part < parts_of(form); part++) {
-        const vf dot = dot_part(form, codes, x->codes, part), offset = vf_set(x->offsets[part]);
+        const vf dot = vw_to_float(sums->parts[part]), offset = vf_set(x->offsets[part]);
         if (has_minimums(form)) {
             const vf minimums = scales->minimums[part];
             if (part == 0)
@@ -58,20 +63,46 @@ INLINE vf add_group(const layout *form, const operand *codes, const group_scales
     return has_minimums(form) ? vf_fma(unscaled, vf_set(x->scale), sum) : sum;
 }
 
-/* `x` and `sums` are at the block's first group and the strip's first token. */
+typedef struct operand {
+    vw digits[QUADS][2];
+    group_scales scales;
+} operand;
+
+INLINE void add_tokens(const layout *form, int count, const operand *weights,
+                       const quantized_group *x, vf *sums) {
+    dots summed[TILE_TOKENS];
+    UNROLL
+    for (int quad = 0; quad < QUADS; quad++) {
+        UNROLL
+        for (int i = 0; i < count; i++)
+            add_quad(form, quad, weights->digits[quad], broadcast_quad(x + i, quad), &summed[i]);
+    }
+    UNROLL
+    for (int64_t i = 0; i < count; i++)
+        sums[i * STREAMS] = add_group(form, &summed[i], &weights->scales, x + i, sums[i * STREAMS]);
+}
+
+/* A decoded group stays in registers, and the tokens pass by it. */
 INLINE void multiply_block(const layout *form, const char *block, const codebook *book,
                            const quantized_group *x, int64_t tokens, vf *sums) {
     const int64_t group_bytes = block_bytes(form) / form->groups;
     block_scales shared = begin_block(form, block);
     ROLLED
-    for (int64_t group = 0; group < form->groups; group++) {
-        operand codes;
-        group_scales scales;
+    for (int64_t group = 0; group < form->groups; group++, x += tokens) {
+        vw quads[QUADS];
+        operand weights;
         prefetch_stream(block + group * group_bytes, group_bytes);
-        load_operand(form, block, group, book, &codes);
-        decode_scales(form, block, group, &shared, &scales);
-        for (int64_t token = 0; token < tokens; token++, x++)
-            sums[token * STREAMS] = add_group(form, &codes, &scales, x, sums[token * STREAMS]);
+        decode_codes(form, block, group, book, quads);
+        decode_scales(form, block, group, &shared, &weights.scales);
+        UNROLL
+        for (int i = 0; i < 2 * QUADS; i++)
+            weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
+        int64_t i = 0;
+        ROLLED
+        for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
+            add_tokens(form, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
+        ROLLED
+        for (; i < tokens; i++) add_tokens(form, 1, &weights, x + i, sums + i * STREAMS);
     }
 }
 
@@ -92,14 +123,12 @@ INLINE void multiply_panel(const layout *form, bool is_lone, const product *job,
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
-    static void multiply_##name(const product *job, const panel *rows, int64_t first_block,        \
-                                int64_t end_block, vf *sums) {                                     \
+    static void multiply_##name(const product *job, const panel *rows, int64_t first, int64_t end, \
+                                vf *sums) {                                                        \
         if (job->tokens == 1)                                                                      \
-            multiply_panel(&layouts[LAYOUT_##name], true, job, rows, first_block, end_block,       \
-                           sums);                                                                  \
+            multiply_panel(&layouts[LAYOUT_##name], true, job, rows, first, end, sums);            \
         else                                                                                       \
-            multiply_panel(&layouts[LAYOUT_##name], false, job, rows, first_block, end_block,      \
-                           sums);                                                                  \
+            multiply_panel(&layouts[LAYOUT_##name], false, job, rows, first, end, sums);           \
     }
 CODE_LAYOUTS(DEFINE_KERNEL)
 

@@ -56,10 +56,15 @@ INLINE vw vw_look_up(vw table, vw indices);
 INLINE void fill_entry_table(entry_table *table, const uint16_t entries[256]);
 INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw *high);
 
-/* In each word, the sum over i < count of its four bytes in codes[i] times x[4i] to x[4i + 3].
- * Codes are unsigned and at most `largest`. The sum is exact, and is multiplied by `weight`. All
- * three numbers are constants. */
-INLINE vw vw_dot(const vw *codes, const int8_t *x, int64_t count, int largest, int weight);
+/* vw_dot adds to each word's partial sum the products of its four unsigned codes and signed x. A
+ * partial sum starts as zeros, and takes up to longest_dot(the largest code) of these. vw_end_dot
+ * then makes it an exact integer, times a constant. */
+INLINE int longest_dot(int largest);
+INLINE vw vw_dot(vw partial, vw codes, vw x);
+INLINE vw vw_end_dot(vw partial, int weight);
+
+/* x, which must be worked out here: compilers regroup long sums until the registers run out. */
+INLINE vw vw_pin(vw x);
 /* NOLINTEND(readability-redundant-declaration) */
 
 /* As vf_store and vf_store_first want it: rounded to nearest with ties to even, which they do only

@@ -87,22 +87,20 @@ INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw
     *high = (vw)_mm256_blendv_epi8((vi)found[1][0], (vi)found[1][1], (vi)indices);
 }
 
-/* Sums stay in 16 bits for as long as they cannot overflow. */
-INLINE vw vw_dot(const vw *codes, const int8_t *x, int64_t count, int largest, int weight) {
-    const int run = DOT_LARGEST_CODE / largest;
-    vw sum = {0};
-    vw_halves narrow_sum = {0};
-    UNROLL
-    for (int64_t i = 0; i < count; i++) {
-        int32_t four;
-        memcpy(&four, x + 4 * i, sizeof four);
-        narrow_sum += (vw_halves)_mm256_maddubs_epi16((vi)codes[i], _mm256_set1_epi32(four));
-        if ((i + 1) % run == 0 || i + 1 == count) {
-            sum += (vw)_mm256_madd_epi16((vi)narrow_sum, _mm256_set1_epi16((short)weight));
-            narrow_sum = (vw_halves){0};
-        }
-    }
-    return sum;
+/* Partial sums are two of 16 bits to a word. */
+INLINE int longest_dot(int largest) { return DOT_LARGEST_CODE / largest; }
+
+INLINE vw vw_dot(vw partial, vw codes, vw x) {
+    return (vw)_mm256_add_epi16((vi)partial, _mm256_maddubs_epi16((vi)codes, (vi)x));
+}
+
+INLINE vw vw_end_dot(vw partial, int weight) {
+    return (vw)_mm256_madd_epi16((vi)partial, _mm256_set1_epi16((short)weight));
+}
+
+INLINE vw vw_pin(vw x) {
+    __asm__ volatile("" : "+x"(x));
+    return x;
 }
 
 #endif

@@ -70,15 +70,13 @@ INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw
     vw_exchange_bytes(low, high);
 }
 
-INLINE vw vw_dot(const vw *codes, const int8_t *x, int64_t count, int largest, int weight) {
-    vi sum = _mm512_setzero_si512();
-    UNROLL
-    for (int64_t i = 0; i < count; i++) {
-        int32_t four;
-        memcpy(&four, x + 4 * i, sizeof four);
-        sum = _mm512_dpbusd_epi32(sum, (vi)codes[i], _mm512_set1_epi32(four));
-    }
-    return (vw)sum * (uint32_t)weight;
+INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
+
+INLINE vw vw_dot(vw partial, vw codes, vw x) {
+    return (vw)_mm512_dpbusd_epi32((vi)partial, (vi)codes, (vi)x);
 }
+
+INLINE vw vw_end_dot(vw partial, int weight) { return partial * (uint32_t)weight; }
+INLINE vw vw_pin(vw x) { return x; } /* There is nothing to regroup, and registers to spare. */
 
 #endif
