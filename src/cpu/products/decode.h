@@ -28,8 +28,8 @@ void PER_ISA(fill_codebook)(const layout *form, codebook *book);
 typedef void (*block_decoder)(const char *block, const codebook *book, tile *tiles);
 block_decoder PER_ISA(decoder_of)(layout_number number);
 
-INLINE vw load_vector(const char *block, int64_t index) {
-    return vw_load(block + index * (int64_t)sizeof(vw));
+INLINE vw load_vector(const char *stored, int64_t index) {
+ return vw_load(stored + index * (int64_t)sizeof(vw));
 }
 
 INLINE void decode_fields(int bits, const char *stored, vw *quads) {
@@ -51,7 +51,7 @@ INLINE vw take_digit(vw fractions, int64_t place) {
 }
 
 /* Five halves of groups share four vectors. The sixteenth half has the last vector to itself. */
-INLINE void decode_digits(const char *block, int64_t half, vw *quads) {
+INLINE void decode_digits(const char *stored, int64_t half, vw *quads) {
     static const uint8_t firsts[16] = {0, 1, 2, 0, 1, 2, 0, 1, 2};
     static const uint8_t seconds[16] = {0, 0, 0, 1, 1, 1, 2, 2, 2};
     vw digits[4];
@@ -59,11 +59,11 @@ INLINE void decode_digits(const char *block, int64_t half, vw *quads) {
         const int64_t run = half * 13 >> 6; /* over 5 */
         UNROLL
         for (int i = 0; i < 4; i++)
-            digits[i] = take_digit(load_vector(block, 4 * run + i), half - 5 * run);
+            digits[i] = take_digit(load_vector(stored, 4 * run + i), half - 5 * run);
     } else {
         UNROLL
         for (int i = 0; i < 4; i++)
-            digits[i] = take_digit(load_vector(block, DIGIT_VECTORS - 1), i);
+            digits[i] = take_digit(load_vector(stored, DIGIT_VECTORS - 1), i);
     }
     UNROLL
     for (int i = 0; i < 4; i += 2) {
@@ -98,12 +98,12 @@ INLINE void decode_entries(const layout *form, const char *stored, const codeboo
 /* Where the layout has `levels`, these are still indices into the codebook's codes. */
 INLINE void decode_codes(const layout *form, const char *block, int64_t group, const codebook *book,
                          vw *quads) {
-    const char *stored = block + group * form->bits * (int64_t)sizeof(vw);
+    const char *stored = block + codes_offset(form) + group * form->bits * (int64_t)sizeof(vw);
     if (form->codes == FIELDS) {
         decode_fields(form->bits, stored, quads);
     } else if (form->codes == DIGITS) {
-        decode_digits(block, 2 * group, quads);
-        decode_digits(block, 2 * group + 1, quads + 4);
+        decode_digits(stored, 2 * group, quads);
+        decode_digits(stored, 2 * group + 1, quads + 4);
     } else {
         decode_entries(form, stored, book, quads);
     }
@@ -127,7 +127,7 @@ INLINE vw load_nibbles(const layout *form, const char *block) {
     for (uint32_t lane = 0; lane < LANES; lane++) places[lane] = 2 * lane;
     uint32_t pairs = 0;
     memcpy(&pairs, plane + 3 * (int64_t)LANES, LANES / 4);
-    const vw spare = take_digit(load_vector(block, DIGIT_VECTORS - 1), 4);
+    const vw spare = take_digit(load_vector(block + codes_offset(form), DIGIT_VECTORS - 1), 4);
     return vw_load_bytes(plane) | vw_load_bytes(plane + LANES) << 8 |
            vw_load_bytes(plane + 2 * (int64_t)LANES) << 16 | (vw_set(pairs) >> places & 3) << 24 |
            spare << 26 | spare >> 16 << 29;
@@ -142,7 +142,7 @@ typedef struct block_scales {
 INLINE block_scales begin_block(const layout *form, const char *block) {
     block_scales shared = {vf_set(0), vf_set(0), vw_set(0)};
     if (form->scale_groups < form->groups) return shared;
-    shared.scale = load_scale(form, block + scales_offset(form), 0);
+    shared.scale = load_scale(form, block, 0);
     if (has_minimums(form)) shared.minimum = -load_scale(form, block + minimums_offset(form), 0);
     if (form->factors == ODD_NIBBLES || form->factors == ODD_AND_SHIFT)
         shared.scale *= vf_set(form->unit), shared.nibbles = load_nibbles(form, block);
@@ -155,7 +155,7 @@ INLINE void decode_scales(const layout *form, const char *block, int64_t group,
     vf scale = shared->scale, minimum = shared->minimum;
     to->shift = vf_set(0);
     if (form->scale_groups < form->groups) {
-        scale = load_scale(form, block + scales_offset(form), group);
+        scale = load_scale(form, block, group);
         if (has_minimums(form)) minimum = load_scale(form, block + minimums_offset(form), group);
     } else if (form->factors == GROUP_BYTES) {
         scale *= vw_to_float(vw_load_signed_bytes(plane + group * LANES));

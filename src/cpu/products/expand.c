@@ -115,8 +115,8 @@ static void expand_rows(const expansion *job, const strip_rows *rows) {
     for (int64_t first = 0; first < width; first += RUN) {
         const char *run = rows->strip + first / RUN * run_bytes;
         const int64_t count = min_i64(RUN, width - first);
-        if (form->codes == FLOATS)
-            WITH_TYPE(job->weights->type, transpose_floats, run, count, &runs);
+        prefetch(run, TKS_F16, run_bytes / 2, run_bytes / 2);
+ if (form->codes == FLOATS) WITH_TYPE(job->weights->type, transpose_floats, run, count, &runs);
         else
             transpose_codes(job, run, count, &runs);
         for (int64_t lane = rows->first_lane; lane < rows->end_lane; lane++) {

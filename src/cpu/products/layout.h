@@ -4,9 +4,9 @@
  *
  * A block of floats holds its columns in turn. A block of codes holds, each for all its rows:
  *
- *     the codes of each group of 32 columns | scales | minimums | factors
+ *     scales | minimums | factors | the codes of each group of 32 columns
  *
- * Rows and columns beyond the matrix have scales of zero.
+ * That is the order in which they are first needed. Rows and columns beyond the matrix have scales of zero.
  */
 #ifndef TKS_CPU_PRODUCTS_LAYOUT_H
 #define TKS_CPU_PRODUCTS_LAYOUT_H
@@ -44,7 +44,7 @@ typedef enum factor_format {
 
 typedef struct layout {
     code_format codes;
-    int bits;                 /* of a field or a float */
+    int bits; /* that a weight takes, but for DIGITS */
     int groups, scale_groups; /* that a block has, and that share a scale */
     int zero;             /* the code of level 0: a power of two, or 0 where there are minimums */
     int largest;          /* code, after any look-up */
@@ -109,33 +109,32 @@ INLINE int parts_of(const layout *form) {
 
 enum { DIGIT_VECTORS = 13 };
 
-/* Where each plane of a block begins. */
-INLINE int64_t scales_offset(const layout *form) {
-    return (form->codes == DIGITS ? DIGIT_VECTORS : form->groups * form->bits) *
-           (int64_t)sizeof(vw);
-}
-
+/* Of one scale for each row. */
 INLINE int64_t scale_bytes(const layout *form) {
-    return LANES * (form->scales == SCALE_F32 ? 4 : form->scales == SCALE_F16 ? 2 : 1);
+    return (int64_t)LANES * (form->scales == SCALE_F32 ? 4 : form->scales == SCALE_F16 ? 2 : 1);
 }
 
+/* Where each plane after a block's scales begins. */
 INLINE int64_t minimums_offset(const layout *form) {
-    return scales_offset(form) + form->groups / form->scale_groups * scale_bytes(form);
+    return form->groups / form->scale_groups * scale_bytes(form);
 }
 
 INLINE int64_t factors_offset(const layout *form) {
-    const int64_t minimums = has_minimums(form) ? form->groups / form->scale_groups : 0;
-    return minimums_offset(form) + minimums * scale_bytes(form);
+    return (has_minimums(form) ? 2 : 1) * minimums_offset(form);
 }
 
-INLINE int64_t block_bytes(const layout *form) {
-    if (form->codes == FLOATS) return scales_offset(form);
+INLINE int64_t codes_offset(const layout *form) {
     const int64_t factor_bits = form->factors == NO_FACTORS                 ? 0
                                 : form->factors == ODD_AND_SHIFT            ? 26
                                 : form->factors == ODD_NIBBLES              ? 32
                                 : parts_of(form) == 2 || has_minimums(form) ? 128
                                                                             : 64;
     return factors_offset(form) + LANES * factor_bits / 8;
+}
+
+INLINE int64_t block_bytes(const layout *form) {
+    const int64_t vectors = form->codes == DIGITS ? DIGIT_VECTORS : form->groups * form->bits;
+    return (form->codes == FLOATS ? 0 : codes_offset(form)) + vectors * (int64_t)sizeof(vw);
 }
 
 INLINE int64_t strip_blocks(const layout *form, int64_t width) {

@@ -37,7 +37,7 @@ INLINE void store_scales(const layout *form, const tks_group *group, int64_t g, 
     const int64_t at = g / form->scale_groups * scale_bytes(form) + lane * (int64_t)bytes;
     const void *scale =
         form->scales == SCALE_F32 ? (const void *)&group->scale : &group->scale_bits;
-    memcpy(block + scales_offset(form) + at, scale, bytes);
+    memcpy(block + at, scale, bytes);
     if (has_minimums(form)) memcpy(block + minimums_offset(form) + at, &group->minimum_bits, 2);
 }
 
@@ -136,7 +136,7 @@ static void encode_entries(const layout *form, const vw *staged, char *to) {
 INLINE vw fraction_of(vw five_digits) { return ((five_digits << 16) + 59048) / 59049; }
 
 /* A group's first two staged vectors have its halves, at two bits a code. */
-static void encode_digits(const vw *staged, vw nibbles, char *block) {
+static void encode_digits(const vw *staged, vw nibbles, char *to) {
     vw numbers[DIGIT_VECTORS] = {{0}};
     for (int64_t half = 0; half < 16; half++) {
         const vw codes = staged[half / 2 * QUADS + half % 2];
@@ -149,7 +149,7 @@ static void encode_digits(const vw *staged, vw nibbles, char *block) {
     vw *last = &numbers[DIGIT_VECTORS - 1];
     *last = *last * 9 + ((nibbles >> 26 & 7) | nibbles >> 29 << 16);
     for (int i = 0; i < DIGIT_VECTORS; i++)
-        vw_store(block + i * sizeof(vw),
+        vw_store(to + i * sizeof(vw),
                  fraction_of(numbers[i] & 0xffff) | fraction_of(numbers[i] >> 16) << 16);
 }
 
@@ -175,9 +175,10 @@ static void encode_block(const layout *form, const staging *from, char *block) {
         UNROLL
         for (int64_t i = 0; i < LANES; i++) quads[first + i] = square[i];
     }
-    if (form->codes == DIGITS) encode_digits(quads, vw_load(from->nibbles), block);
+    char *stored = block + codes_offset(form);
+ if (form->codes == DIGITS) encode_digits(quads, vw_load(from->nibbles), stored);
     for (int64_t g = 0; g < form->groups && form->codes != DIGITS; g++) {
-        char *to = block + g * form->bits * (int64_t)sizeof(vw);
+        char *to = stored + g * form->bits * (int64_t)sizeof(vw);
         if (form->codes == FIELDS)
             encode_fields(form->bits, quads + g * QUADS, to);
         else
@@ -196,7 +197,7 @@ static void pack_codes(const tks_weights *weights, block_source *from, char *str
     staging staged = {0};
     for (int64_t first = 0; first < groups; first += form->groups, strip += bytes) {
         from->first_group = first, from->groups = min_i64(form->groups, groups - first);
-        memset(strip + scales_offset(form), 0, (size_t)(bytes - scales_offset(form)));
+        memset(strip, 0, (size_t)codes_offset(form));
         (weights->type == TKS_TQ1_0 ? stage_tq1_0 : stagers[number])(from, strip, &staged);
         encode_block(form, &staged, strip);
     }
