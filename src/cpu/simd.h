@@ -125,13 +125,17 @@ INLINE int64_t elements_to_line(const void *array, tks_type type) {
     return (int64_t)(-(uintptr_t)array % LINE_BYTES) / tks_element_bytes(type);
 }
 
-/* Starts to fetch the lines of `count` elements at `index`. It never faults, so the address is
- * formed as an integer: it may lie past the array's end. */
-INLINE void prefetch(const void *array, tks_type type, int64_t index, int64_t count) {
-    const uintptr_t start = (uintptr_t)array + (uintptr_t)(index * tks_element_bytes(type));
+/* Starts to fetch the lines of `bytes` bytes at `offset`. It never faults, so the address is formed
+ * as an integer: it may lie past the array's end. */
+INLINE void prefetch_bytes(const void *array, int64_t offset, int64_t bytes) {
+    const uintptr_t start = (uintptr_t)array + (uintptr_t)offset;
     UNROLL
-    for (int64_t at = 0; at < count * tks_element_bytes(type); at += LINE_BYTES)
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
         __builtin_prefetch((const void *)(start + at), 0, 2);
+}
+
+INLINE void prefetch(const void *array, tks_type type, int64_t index, int64_t count) {
+    prefetch_bytes(array, index * tks_element_bytes(type), count * tks_element_bytes(type));
 }
 
 #endif

@@ -8,6 +8,7 @@ void PER_ISA(fill_codebook)(const layout *form, codebook *book) {
         const int level =
             form->entries ? (i < 8 ? 1 : -1) * form->levels[i % magnitudes] : form->levels[i];
         book->codes[i] = (uint8_t)(level + form->zero);
+        book->remainders[i] = (uint8_t)(book->codes[i] - INDEX_WEIGHT * i);
     }
 }
 

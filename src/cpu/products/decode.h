@@ -16,10 +16,14 @@ typedef struct tile {
     vw levels[QUADS]; /* signed bytes */
 } tile;
 
+/* IQ4's codes rise by about this much from one index to the next, and leave this much at most. */
+enum { INDEX_WEIGHT = 15, LARGEST_REMAINDER = 19 };
+
 /* A layout's codebooks, as the decoders want them. */
 typedef struct codebook {
     entry_table entries;
     uint8_t codes[16];
+    uint8_t remainders[16]; /* code - INDEX_WEIGHT * index */
 } codebook;
 
 void PER_ISA(fill_codebook)(const layout *form, codebook *book);
@@ -29,7 +33,7 @@ typedef void (*block_decoder)(const char *block, const codebook *book, tile *til
 block_decoder PER_ISA(decoder_of)(layout_number number);
 
 INLINE vw load_vector(const char *stored, int64_t index) {
- return vw_load(stored + index * (int64_t)sizeof(vw));
+    return vw_load(stored + index * (int64_t)sizeof(vw));
 }
 
 INLINE void decode_fields(int bits, const char *stored, vw *quads) {

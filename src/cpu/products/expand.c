@@ -4,7 +4,7 @@
 #include "cpu/products/decode.h"
 #include "cpu/schedule.h"
 
-enum { RUN = WIDE_GROUPS * GROUP };
+enum { RUN = WIDE_GROUPS * GROUP, PAIR = 2 * LANES };
 
 typedef struct expansion {
     const tks_weights *weights;
@@ -64,11 +64,22 @@ static void transpose_codes(const expansion *job, const char *run, int64_t count
     }
 }
 
-INLINE void write_vector(tks_type type, bool stream, void *to, int64_t at, vf x) {
+INLINE void write_vector(bool stream, void *to, vf bits) {
     if (stream)
-        vf_stream(tks_element(to, type, at), type, vf_round_for(type, x));
+        vf_stream(to, TKS_F32, bits);
     else
-        store_rounded(type, to, at, x, LANES);
+        vf_store(to, TKS_F32, bits);
+}
+
+/* In whole vectors: streaming stores of half the width reach half the speed. */
+INLINE void write_pair(tks_type type, bool stream, void *to, vf a, vf b) {
+    if (type == TKS_F32) {
+        write_vector(stream, to, a);
+        write_vector(stream, (float *)to + LANES, b);
+    } else {
+        write_vector(stream, to,
+                     (vf)vw_narrow_pair(vf_round_for(type, a), vf_round_for(type, b), type));
+    }
 }
 
 INLINE void write_floats(tks_type type, const expansion *job, const float *from, int64_t count,
@@ -76,22 +87,30 @@ INLINE void write_floats(tks_type type, const expansion *job, const float *from,
     const vf scale = vf_set(job->scale);
     const bool stream = job->stream;
     int64_t at = 0;
-    for (; at + LANES <= count; at += LANES)
-        write_vector(type, stream, to, at, vf_load(from + at, TKS_F32) * scale);
-    if (at < count) store_rounded(type, to, at, vf_load(from + at, TKS_F32) * scale, count - at);
+    for (; at + PAIR <= count; at += PAIR)
+        write_pair(type, stream, tks_element(to, type, at), vf_load(from + at, TKS_F32) * scale,
+                   vf_load(from + at + LANES, TKS_F32) * scale);
+    ROLLED
+    for (; at < count; at += LANES)
+        store_rounded(type, to, at, vf_load(from + at, TKS_F32) * scale,
+                      min_i64(LANES, count - at));
 }
 
 INLINE void write_levels(tks_type type, bool stream, const transposed *from, int64_t lane,
                          int64_t count, void *to) {
     for (int64_t g = 0; g < count / GROUP; g++) {
         const tile *scales = &from->tiles[g];
+        vf weights[GROUP / LANES];
         UNROLL
         for (int64_t at = 0; at < GROUP; at += LANES) {
             const vw levels = vw_load_signed_bytes(from->levels[lane] + g * GROUP + at);
-            write_vector(type, stream, to, g * GROUP + at,
-                         vf_fma(vw_to_float(levels), vf_set(scales->scales[at / 16][lane]),
-                                vf_set(scales->minimums[at / 16][lane])));
+            weights[at / LANES] = vf_fma(vw_to_float(levels), vf_set(scales->scales[at / 16][lane]),
+                                         vf_set(scales->minimums[at / 16][lane]));
         }
+        UNROLL
+        for (int64_t at = 0; at < GROUP; at += PAIR)
+            write_pair(type, stream, tks_element(to, type, g * GROUP + at), weights[at / LANES],
+                       weights[at / LANES + 1]);
     }
 }
 
@@ -115,11 +134,12 @@ static void expand_rows(const expansion *job, const strip_rows *rows) {
     for (int64_t first = 0; first < width; first += RUN) {
         const char *run = rows->strip + first / RUN * run_bytes;
         const int64_t count = min_i64(RUN, width - first);
-        prefetch(run, TKS_F16, run_bytes / 2, run_bytes / 2);
- if (form->codes == FLOATS) WITH_TYPE(job->weights->type, transpose_floats, run, count, &runs);
+        if (form->codes == FLOATS)
+            WITH_TYPE(job->weights->type, transpose_floats, run, count, &runs);
         else
             transpose_codes(job, run, count, &runs);
         for (int64_t lane = rows->first_lane; lane < rows->end_lane; lane++) {
+            prefetch_bytes(run, run_bytes + lane * run_bytes / LANES, run_bytes / LANES);
             const int64_t at = (lane - rows->first_lane) * job->output_stride + first;
             WITH_TYPE(job->output_type, write_run, job, &runs, lane, count,
                       tks_element(rows->output, job->output_type, at));

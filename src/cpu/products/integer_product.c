@@ -6,13 +6,19 @@
 
 enum { TILE_TOKENS = 4 }; /* whose sums are interleaved, to hide their latency */
 
-/* Codes that are too large for vw_dot go in as two digits of four bits. */
+/* Codes that are too large for vw_dot go in as two small digits. */
 INLINE int digits_of(const layout *form) { return form->largest > DOT_LARGEST_CODE ? 2 : 1; }
+INLINE int high_digit_weight(const layout *form) { return form->levels ? INDEX_WEIGHT : 16; }
+
+INLINE int largest_digit(const layout *form, int digit) {
+    if (digits_of(form) == 1) return form->largest;
+    return form->levels && digit == 0 ? LARGEST_REMAINDER : 15;
+}
 
 INLINE vw digit_of(const layout *form, const codebook *book, vw quad, int digit) {
-    vw codes = form->levels ? vw_load_table(book->codes) : quad;
-    if (digits_of(form) == 2) codes = codes >> 4 * digit & EACH_BYTE(15);
-    return form->levels ? vw_look_up(codes, quad) : codes;
+    if (!form->levels) return digits_of(form) == 1 ? quad : quad >> 4 * digit & EACH_BYTE(15);
+    if (digit == 1) return quad;
+    return vw_look_up(vw_load_table(digits_of(form) == 1 ? book->codes : book->remainders), quad);
 }
 
 INLINE vw broadcast_quad(const quantized_group *x, int64_t quad) {
@@ -21,22 +27,22 @@ INLINE vw broadcast_quad(const quantized_group *x, int64_t quad) {
     return vw_set(four);
 }
 
-/* The dot products of a group with one token or one strip, while they are summed. */
+/* A group's dot products with one token, while they are summed. */
 typedef struct dots {
-    vw partials[2], parts[2];
+    vw partials[2]; /* by digit */
+    vw parts[2];
 } dots;
 
 INLINE void add_quad(const layout *form, int quad, const vw digits[2], vw x, dots *to) {
-    const int part_quads = QUADS / parts_of(form);
-    const int run =
-        (int)min_i64(longest_dot(digits_of(form) == 2 ? 15 : form->largest), part_quads);
+    const int part_quads = QUADS / parts_of(form), place = quad % part_quads;
     UNROLL
     for (int digit = 0; digit < digits_of(form); digit++) {
+        const int run = longest_dot(largest_digit(form, digit));
         vw *partial = &to->partials[digit], *part = &to->parts[quad / part_quads];
-        *partial = vw_pin(vw_dot(quad % run ? *partial : vw_set(0), digits[digit], x));
-        if ((quad + 1) % run) continue;
-        const vw sum = vw_end_dot(*partial, digit ? 16 : 1);
-        *part = quad % part_quads < run && digit == 0 ? sum : vw_pin(*part + sum);
+        *partial = vw_pin(vw_dot(place % run ? *partial : vw_set(0), digits[digit], x));
+        if ((place + 1) % run && place + 1 < part_quads) continue;
+        const vw sum = vw_end_dot(*partial, digit ? high_digit_weight(form) : 1);
+        *part = place < run && digit == 0 ? sum : vw_pin(*part + sum);
     }
 }
 
@@ -82,42 +88,50 @@ INLINE void add_tokens(const layout *form, int count, const operand *weights,
         sums[i * STREAMS] = add_group(form, &summed[i], &weights->scales, x + i, sums[i * STREAMS]);
 }
 
-/* A decoded group stays in registers, and the tokens pass by it. */
-INLINE void multiply_block(const layout *form, const char *block, const codebook *book,
-                           const quantized_group *x, int64_t tokens, vf *sums) {
+/* The decoded group stays in registers, and the tokens pass by it. */
+INLINE void multiply_group(const layout *form, const char *block, int64_t group,
+                           block_scales *shared, const codebook *book, const quantized_group *x,
+                           int64_t tokens, vf *sums) {
     const int64_t group_bytes = block_bytes(form) / form->groups;
-    block_scales shared = begin_block(form, block);
+    vw quads[QUADS];
+    operand weights;
+    prefetch_stream(block + group * group_bytes, group_bytes);
+    decode_codes(form, block, group, book, quads);
+    decode_scales(form, block, group, shared, &weights.scales);
+    UNROLL
+    for (int i = 0; i < 2 * QUADS; i++)
+        weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
+    int64_t i = 0;
     ROLLED
-    for (int64_t group = 0; group < form->groups; group++, x += tokens) {
-        vw quads[QUADS];
-        operand weights;
-        prefetch_stream(block + group * group_bytes, group_bytes);
-        decode_codes(form, block, group, book, quads);
-        decode_scales(form, block, group, &shared, &weights.scales);
-        UNROLL
-        for (int i = 0; i < 2 * QUADS; i++)
-            weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
-        int64_t i = 0;
-        ROLLED
-        for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
-            add_tokens(form, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
-        ROLLED
-        for (; i < tokens; i++) add_tokens(form, 1, &weights, x + i, sums + i * STREAMS);
-    }
+    for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
+        add_tokens(form, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
+    ROLLED
+    for (; i < tokens; i++) add_tokens(form, 1, &weights, x + i, sums + i * STREAMS);
 }
 
+/* The streams take turns every two groups: longer turns leave the memory system less to do. */
 INLINE void multiply_panel(const layout *form, bool is_lone, const product *job, const panel *rows,
                            int64_t first_block, int64_t end_block, vf *sums) {
     const int64_t tokens = is_lone ? 1 : job->tokens, strips = rows->count;
     const quantized_group *activations = job->activations;
+    block_scales shared[STREAMS];
     for (int64_t index = first_block; index < end_block; index++) {
         const quantized_group *x = activations + index * form->groups * tokens;
+        const int64_t offset = index * block_bytes(form);
         ROLLED
-        for (int64_t strip = 0; strip < strips; strip++) {
-            const char *block = rows->strips[strip] + index * block_bytes(form);
-            vf lone_sum = sums[strip]; /* stays in a register */
-            multiply_block(form, block, &job->book, x, tokens, is_lone ? &lone_sum : sums + strip);
-            if (is_lone) sums[strip] = lone_sum;
+        for (int64_t s = 0; s < strips; s++)
+            shared[s] = begin_block(form, rows->strips[s] + offset);
+        ROLLED
+        for (int64_t first = 0; first < form->groups; first += NARROW_GROUPS) {
+            ROLLED
+            for (int64_t s = 0; s < strips; s++) {
+                vf lone_sum = sums[s]; /* stays in a register */
+                ROLLED
+                for (int64_t group = first; group < first + NARROW_GROUPS; group++)
+                    multiply_group(form, rows->strips[s] + offset, group, &shared[s], &job->book,
+                                   x + group * tokens, tokens, is_lone ? &lone_sum : sums + s);
+                if (is_lone) sums[s] = lone_sum;
+            }
         }
     }
 }

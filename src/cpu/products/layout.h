@@ -6,7 +6,8 @@
  *
  *     scales | minimums | factors | the codes of each group of 32 columns
  *
- * That is the order in which they are first needed. Rows and columns beyond the matrix have scales of zero.
+ * That is the order in which they are first needed. Rows and columns beyond the matrix have scales
+ * of zero.
  */
 #ifndef TKS_CPU_PRODUCTS_LAYOUT_H
 #define TKS_CPU_PRODUCTS_LAYOUT_H
@@ -44,7 +45,7 @@ typedef enum factor_format {
 
 typedef struct layout {
     code_format codes;
-    int bits; /* that a weight takes, but for DIGITS */
+    int bits;                 /* that a weight takes, but for DIGITS */
     int groups, scale_groups; /* that a block has, and that share a scale */
     int zero;             /* the code of level 0: a power of two, or 0 where there are minimums */
     int largest;          /* code, after any look-up */

@@ -70,8 +70,9 @@ INLINE void stage_block(tks_type type, const layout *form, const block_source *f
     const uint64_t first_group = (uint64_t)from->first_group / form->groups * form->groups;
     for (int64_t lane = 0; lane < from->rows; lane++) {
         uint32_t nibbles = 0;
-        ROLLED
-        for (int64_t g = 0; g < groups; g++) {
+        UNROLL /* so that where a group lies in its block is a constant */
+            for (int64_t g = 0; g < form->groups; g++) {
+            if (form->groups == NARROW_GROUPS && g == groups) break;
             tks_group group;
             tks_read_stored(&group, &source, first_row + lane, (int64_t)first_group + g);
             stage_codes(form, &group, to->rows[lane] + g * GROUP);
@@ -138,6 +139,7 @@ INLINE vw fraction_of(vw five_digits) { return ((five_digits << 16) + 59048) / 5
 /* A group's first two staged vectors have its halves, at two bits a code. */
 static void encode_digits(const vw *staged, vw nibbles, char *to) {
     vw numbers[DIGIT_VECTORS] = {{0}};
+    UNROLL
     for (int64_t half = 0; half < 16; half++) {
         const vw codes = staged[half / 2 * QUADS + half % 2];
         const vw pairs = (codes & EACH_BYTE(0x33)) + 3 * (codes >> 2 & EACH_BYTE(0x33));
@@ -176,7 +178,7 @@ static void encode_block(const layout *form, const staging *from, char *block) {
         for (int64_t i = 0; i < LANES; i++) quads[first + i] = square[i];
     }
     char *stored = block + codes_offset(form);
- if (form->codes == DIGITS) encode_digits(quads, vw_load(from->nibbles), stored);
+    if (form->codes == DIGITS) encode_digits(quads, vw_load(from->nibbles), stored);
     for (int64_t g = 0; g < form->groups && form->codes != DIGITS; g++) {
         char *to = stored + g * form->bits * (int64_t)sizeof(vw);
         if (form->codes == FIELDS)

@@ -10,7 +10,7 @@ enum {
     PASS_TOKENS = 16,
     FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once */
     STREAMS = 4, /* a core reads a third faster from several distant places than from one */
-    PREFETCH_BYTES = 1536
+    PREFETCH_BYTES = 768
 };
 
 /* A token's group on the Q8_0 path, in column_order. A layout's parts each have an offset: the sum
@@ -56,9 +56,9 @@ typedef void (*panel_kernel)(const product *job, const panel *rows, int64_t firs
 panel_kernel PER_ISA(integer_kernel)(const product *job);
 panel_kernel PER_ISA(float_kernel)(const product *job);
 
-/* Starts to fetch what a stream will need as many bytes of after a while. */
+/* Starts to fetch as many bytes further on in a stream. */
 INLINE void prefetch_stream(const char *at, int64_t bytes) {
-    prefetch(at, TKS_F16, PREFETCH_BYTES / 2, divide_up(bytes, 2));
+    prefetch_bytes(at, PREFETCH_BYTES, bytes);
 }
 
 #endif

@@ -42,7 +42,8 @@ INLINE void vw_exchange_bytes(vw *a, vw *b) {
 /* NOLINTBEGIN(readability-redundant-declaration): these are the contract of every header. */
 INLINE vw vw_load_bytes(const void *from); /* LANES bytes, one to a word */
 INLINE vw vw_load_signed_bytes(const void *from);
-INLINE void vw_store_bytes(void *to, vw x); /* of words from -128 to 127 */
+INLINE void vw_store_bytes(void *to, vw x);          /* of words from -128 to 127 */
+INLINE vw vw_narrow_pair(vf a, vf b, tks_type type); /* to 16 bits each, as vf_store would */
 INLINE vw vw_max_signed(vw a, vw b);
 INLINE vw vw_multiply_high(vw x, uint16_t factor); /* the upper half of each 16 bits' product */
 INLINE void vw_transpose(vw x[LANES]);

@@ -19,6 +19,10 @@ INLINE void vw_store_bytes(void *to, vw x) {
     _mm_storel_epi64(to, _mm_packs_epi16(halves, halves));
 }
 
+INLINE vw vw_narrow_pair(vf a, vf b, tks_type type) {
+    return (vw)_mm256_inserti128_si256(_mm256_castsi128_si256(narrow(a, type)), narrow(b, type), 1);
+}
+
 INLINE vw vw_max_signed(vw a, vw b) { return (vw)_mm256_max_epi32((vi)a, (vi)b); }
 
 INLINE vw vw_multiply_high(vw x, uint16_t factor) {

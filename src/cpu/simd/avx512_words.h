@@ -13,6 +13,11 @@ INLINE vw vw_load_signed_bytes(const void *from) {
 }
 
 INLINE void vw_store_bytes(void *to, vw x) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8((vi)x)); }
+
+INLINE vw vw_narrow_pair(vf a, vf b, tks_type type) {
+    return (vw)_mm512_inserti64x4(_mm512_castsi256_si512(narrow(a, type)), narrow(b, type), 1);
+}
+
 INLINE vw vw_max_signed(vw a, vw b) { return (vw)_mm512_max_epi32((vi)a, (vi)b); }
 
 INLINE vw vw_multiply_high(vw x, uint16_t factor) {
