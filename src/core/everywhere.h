@@ -5,6 +5,9 @@
 #ifdef __CUDACC__
 #define TKS_EVERYWHERE static __device__ __forceinline__
 #define TKS_TABLE [[maybe_unused]] static __device__ const
+#elif defined(TKS_SANITIZE) /* Instrumenting every inlined copy is slow. */
+#define TKS_EVERYWHERE static inline
+#define TKS_TABLE static const
 #else
 #define TKS_EVERYWHERE static inline __attribute__((always_inline))
 #define TKS_TABLE static const

@@ -20,9 +20,9 @@
 #else
 #define INLINE static inline __attribute__((always_inline))
 #endif
-#ifdef __clang__
-#define UNROLL /* Clang unrolls these loops unasked, and does it worse if asked before inlining.   \
-                */
+/* Clang unrolls these loops unasked, and does it worse if asked before inlining. */
+#if defined(__clang__) || defined(TKS_SANITIZE)
+#define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif

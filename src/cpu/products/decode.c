@@ -29,9 +29,9 @@ INLINE void decode_block(const layout *form, const char *block, const codebook *
         group_scales scales;
         decode_codes(form, block, group, book, quads);
         decode_scales(form, block, group, &shared, &scales);
-        UNROLL
+        UNROLL_ALL
         for (int i = 0; i < QUADS; i++) tiles->levels[i] = levels_of(form, book, &scales, quads[i]);
-        UNROLL
+        UNROLL_ALL
         for (int h = 0; h < 2; h++) {
             tiles->scales[h] = scales.scales[h] * (form->factors == ODD_AND_SHIFT ? 0.125F : 1.0F);
             tiles->minimums[h] = scales.minimums[h];

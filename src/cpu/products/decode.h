@@ -37,9 +37,9 @@ INLINE vw load_vector(const char *stored, int64_t index) {
 }
 
 INLINE void decode_fields(int bits, const char *stored, vw *quads) {
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < QUADS; i++) quads[i] = vw_set(0);
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < MAX_PIECES; i++) {
         const piece part = pieces_of(bits)[i];
         quads[part.quad] |=
@@ -61,15 +61,15 @@ INLINE void decode_digits(const char *stored, int64_t half, vw *quads) {
     vw digits[4];
     if (half < 15) {
         const int64_t run = half * 13 >> 6; /* over 5 */
-        UNROLL
+        UNROLL_ALL
         for (int i = 0; i < 4; i++)
             digits[i] = take_digit(load_vector(stored, 4 * run + i), half - 5 * run);
     } else {
-        UNROLL
+        UNROLL_ALL
         for (int i = 0; i < 4; i++)
             digits[i] = take_digit(load_vector(stored, DIGIT_VECTORS - 1), i);
     }
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < 4; i += 2) {
         const vw pairs = digits[i] | digits[i + 1] << 8;
         quads[i] = vw_look_up(vw_load_table(firsts), pairs);
@@ -87,11 +87,11 @@ INLINE void decode_entries(const layout *form, const char *stored, const codeboo
     } else {
         vw halves[2] = {nibbles[0], nibbles[1]};
         vw_exchange_bytes(&halves[0], &halves[1]);
-        UNROLL
+        UNROLL_ALL
         for (int i = 0; i < 4; i++) nibbles[i] = halves[i / 2] >> i % 2 * 2 & EACH_BYTE(0x33);
     }
     const vw signs = load_vector(stored, form->bits - 1);
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < 4; i++) {
         const vw both = nibbles[i] | (signs << (3 - i) & EACH_BYTE(0x88));
         quads[quad_in_nibbles(form, i, 0)] = both & EACH_BYTE(15);
@@ -137,7 +137,8 @@ INLINE vw load_nibbles(const layout *form, const char *block) {
            spare << 26 | spare >> 16 << 29;
 }
 
-/* What a block's groups share. Odd factors move down as the groups are decoded, in order. */
+/* What a block's groups share, if anything. Odd factors move down as the groups are decoded, in
+ * order. A shared minimum is subtracted, and a group's own is added, as in GGUF. */
 typedef struct block_scales {
     vf scale, minimum;
     vw nibbles;
@@ -145,7 +146,7 @@ typedef struct block_scales {
 
 INLINE block_scales begin_block(const layout *form, const char *block) {
     block_scales shared = {vf_set(0), vf_set(0), vw_set(0)};
-    if (form->scale_groups < form->groups) return shared;
+    if (!shares_scales(form)) return shared;
     shared.scale = load_scale(form, block, 0);
     if (has_minimums(form)) shared.minimum = -load_scale(form, block + minimums_offset(form), 0);
     if (form->factors == ODD_NIBBLES || form->factors == ODD_AND_SHIFT)
@@ -156,12 +157,15 @@ INLINE block_scales begin_block(const layout *form, const char *block) {
 INLINE void decode_scales(const layout *form, const char *block, int64_t group,
                           block_scales *shared, group_scales *to) {
     const char *plane = block + factors_offset(form);
-    vf scale = shared->scale, minimum = shared->minimum;
-    to->shift = vf_set(0);
-    if (form->scale_groups < form->groups) {
+    vf scale, minimum = vf_set(0);
+    if (shares_scales(form)) {
+        scale = shared->scale, minimum = shared->minimum;
+    } else {
         scale = load_scale(form, block, group);
         if (has_minimums(form)) minimum = load_scale(form, block + minimums_offset(form), group);
-    } else if (form->factors == GROUP_BYTES) {
+    }
+    to->shift = vf_set(0);
+    if (form->factors == GROUP_BYTES) {
         scale *= vw_to_float(vw_load_signed_bytes(plane + group * LANES));
         if (has_minimums(form))
             minimum *= vw_to_float(vw_load_bytes(plane + (WIDE_GROUPS + group) * LANES));
@@ -172,7 +176,7 @@ INLINE void decode_scales(const layout *form, const char *block, int64_t group,
             to->shift = (vf)((shared->nibbles << 28 & 0x80000000) ^ tks_float_bits(-0.125F));
         shared->nibbles >>= 4;
     }
-    UNROLL
+    UNROLL_ALL
     for (int64_t h = 0; h < 2; h++) {
         const char *at = plane + (2 * group + h) * LANES;
         to->scales[h] = scale, to->minimums[h] = minimum;

@@ -14,10 +14,10 @@ typedef struct sum_tile {
 
 INLINE void add_column(int strips, int tokens, const vf *weights, const float_group *x,
                        int64_t column, sum_tile *to) {
-    UNROLL
+    UNROLL_ALL
     for (int token = 0; token < tokens; token++) {
         const vf value = vf_set(x[token].values[column]);
-        UNROLL
+        UNROLL_ALL
         for (int s = 0; s < strips; s++)
             to->sums[token][s] = vf_fma(weights[s], value, to->sums[token][s]);
     }
@@ -28,10 +28,10 @@ INLINE void add_floats(tks_type type, int strips, int tokens, const void *const 
     const int64_t step = LINE_BYTES / (LANES * tks_element_bytes(type));
     ROLLED
     for (int64_t first = 0; first < GROUP; first += step) {
-        UNROLL
+        UNROLL_ALL
         for (int64_t i = 0; i < step; i++) {
             vf weights[STREAMS];
-            UNROLL
+            UNROLL_ALL
             for (int s = 0; s < strips; s++) {
                 const char *at = tks_element(groups[s], type, (first + i) * LANES);
                 if (i == 0) prefetch_stream(at, LINE_BYTES);
@@ -47,10 +47,10 @@ INLINE void add_tiles(int strips, int tokens, const void *const *groups, const f
     ROLLED
     for (int64_t quad = 0; quad < QUADS; quad++) {
         const int64_t half = quad >> 2;
-        UNROLL
+        UNROLL_ALL
         for (int64_t byte = 0; byte < 4; byte++) {
             vf weights[STREAMS];
-            UNROLL
+            UNROLL_ALL
             for (int s = 0; s < strips; s++) {
                 const tile *from = groups[s];
                 const vw_signed levels = (vw_signed)(from->levels[quad] << (24 - 8 * byte)) >> 24;
@@ -68,20 +68,20 @@ INLINE void add_block(tks_type type, int strips, int tokens, const layout *form,
     const int64_t step =
         type == TILES ? (int64_t)sizeof(tile) : (int64_t)GROUP * LANES * tks_element_bytes(type);
     sum_tile kept;
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < tokens * strips; i++)
         kept.sums[i / strips][i % strips] = sums[i / strips * STREAMS + i % strips];
     ROLLED
     for (int64_t group = 0; group < form->groups; group++, x += x_step) {
         const void *groups[STREAMS];
-        UNROLL
+        UNROLL_ALL
         for (int s = 0; s < strips; s++) groups[s] = blocks[s] + group * step;
         if (type == TILES)
             add_tiles(strips, tokens, groups, x, &kept);
         else
             add_floats(type, strips, tokens, groups, x, &kept);
     }
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < tokens * strips; i++)
         sums[i / strips * STREAMS + i % strips] = kept.sums[i / strips][i % strips];
 }
@@ -105,7 +105,11 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
             blocks[s] = (const char *)tiles[s];
         }
         if (tokens == 1) {
-            add_block(type, STREAMS, 1, form, blocks, x, 1, sums);
+            const int strips =
+                type == TILES ? TILE_STRIPS : STREAMS; /* scales need registers too */
+            ROLLED
+            for (int64_t s = 0; s < rows->count; s += strips)
+                add_block(type, strips, 1, form, blocks + s, x, 1, sums + s);
             continue;
         }
         for (int64_t token = 0; token < tokens; token += FLOAT_TILE_TOKENS) {

@@ -1,4 +1,4 @@
-/* The Q8_0 path. A group is decoded once into eight registers, and each token multiplies those by
+/* The Q8_0 path. A group is decoded once into eight vectors, and each token multiplies those by
  * its codes, four at a time and broadcast to all rows. Codes are unsigned, as the instructions want
  * them; their zero point comes off with the token's scale, in one fused multiply-add.
  */
@@ -35,7 +35,7 @@ typedef struct dots {
 
 INLINE void add_quad(const layout *form, int quad, const vw digits[2], vw x, dots *to) {
     const int part_quads = QUADS / parts_of(form), place = quad % part_quads;
-    UNROLL
+    UNROLL_ALL
     for (int digit = 0; digit < digits_of(form); digit++) {
         const int run = longest_dot(largest_digit(form, digit));
         vw *partial = &to->partials[digit], *part = &to->parts[quad / part_quads];
@@ -49,7 +49,7 @@ INLINE void add_quad(const layout *form, int quad, const vw digits[2], vw x, dot
 INLINE vf add_group(const layout *form, const dots *sums, const group_scales *scales,
                     const quantized_group *x, vf sum) {
     vf unscaled = vf_set(0);
-    UNROLL
+    UNROLL_ALL
     for (int part = 0; part < parts_of(form); part++) {
         const vf dot = vw_to_float(sums->parts[part]), offset = vf_set(x->offsets[part]);
         if (has_minimums(form)) {
@@ -77,19 +77,19 @@ typedef struct operand {
 INLINE void add_tokens(const layout *form, int count, const operand *weights,
                        const quantized_group *x, vf *sums) {
     dots summed[TILE_TOKENS];
-    UNROLL
+    UNROLL_ALL
     for (int quad = 0; quad < QUADS; quad++) {
-        UNROLL
+        UNROLL_ALL
         for (int i = 0; i < count; i++)
             add_quad(form, quad, weights->digits[quad], broadcast_quad(x + i, quad), &summed[i]);
     }
-    UNROLL
+    UNROLL_ALL
     for (int64_t i = 0; i < count; i++)
         sums[i * STREAMS] = add_group(form, &summed[i], &weights->scales, x + i, sums[i * STREAMS]);
 }
 
-/* The decoded group stays in registers, and the tokens pass by it. */
-INLINE void multiply_group(const layout *form, const char *block, int64_t group,
+/* `is_lone` is a constant, for a single token. */
+INLINE void multiply_group(const layout *form, bool is_lone, const char *block, int64_t group,
                            block_scales *shared, const codebook *book, const quantized_group *x,
                            int64_t tokens, vf *sums) {
     const int64_t group_bytes = block_bytes(form) / form->groups;
@@ -98,9 +98,13 @@ INLINE void multiply_group(const layout *form, const char *block, int64_t group,
     prefetch_stream(block + group * group_bytes, group_bytes);
     decode_codes(form, block, group, book, quads);
     decode_scales(form, block, group, shared, &weights.scales);
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < 2 * QUADS; i++)
         weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
+    if (is_lone) {
+        add_tokens(form, 1, &weights, x, sums);
+        return;
+    }
     int64_t i = 0;
     ROLLED
     for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
@@ -109,7 +113,7 @@ INLINE void multiply_group(const layout *form, const char *block, int64_t group,
     for (; i < tokens; i++) add_tokens(form, 1, &weights, x + i, sums + i * STREAMS);
 }
 
-/* The streams take turns every two groups: longer turns leave the memory system less to do. */
+/* The streams take turns every two groups: with longer turns, fewer lines are in flight. */
 INLINE void multiply_panel(const layout *form, bool is_lone, const product *job, const panel *rows,
                            int64_t first_block, int64_t end_block, vf *sums) {
     const int64_t tokens = is_lone ? 1 : job->tokens, strips = rows->count;
@@ -118,9 +122,11 @@ INLINE void multiply_panel(const layout *form, bool is_lone, const product *job,
     for (int64_t index = first_block; index < end_block; index++) {
         const quantized_group *x = activations + index * form->groups * tokens;
         const int64_t offset = index * block_bytes(form);
-        ROLLED
-        for (int64_t s = 0; s < strips; s++)
-            shared[s] = begin_block(form, rows->strips[s] + offset);
+        if (shares_scales(form)) {
+            ROLLED
+            for (int64_t s = 0; s < strips; s++)
+                shared[s] = begin_block(form, rows->strips[s] + offset);
+        }
         ROLLED
         for (int64_t first = 0; first < form->groups; first += NARROW_GROUPS) {
             ROLLED
@@ -128,8 +134,9 @@ INLINE void multiply_panel(const layout *form, bool is_lone, const product *job,
                 vf lone_sum = sums[s]; /* stays in a register */
                 ROLLED
                 for (int64_t group = first; group < first + NARROW_GROUPS; group++)
-                    multiply_group(form, rows->strips[s] + offset, group, &shared[s], &job->book,
-                                   x + group * tokens, tokens, is_lone ? &lone_sum : sums + s);
+                    multiply_group(form, is_lone, rows->strips[s] + offset, group, &shared[s],
+                                   &job->book, x + group * tokens, tokens,
+                                   is_lone ? &lone_sum : sums + s);
                 if (is_lone) sums[s] = lone_sum;
             }
         }

@@ -101,6 +101,9 @@ static inline layout_number layout_of(const tks_weights *weights) {
     return stored == TKS_F32 ? LAYOUT_32_BITS : LAYOUT_16_BITS;
 }
 
+/* Whether all the groups of a block have one scale. */
+INLINE bool shares_scales(const layout *form) { return form->scale_groups == form->groups; }
+
 INLINE bool has_minimums(const layout *form) { return form->zero == 0; }
 
 /* The runs of a group's columns that have scales of their own. */

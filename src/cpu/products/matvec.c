@@ -15,7 +15,7 @@ typedef union panel_sums {
     float lanes[PASS_TOKENS * STREAMS * LANES];
 } panel_sums;
 
-static void sum_panel(const product *job, const tks_weights *weights, const int64_t *strips,
+static void sum_panel(const product *job, const tks_weights *weights, const int64_t strips[STREAMS],
                       int64_t count, panel_sums *sums) {
     const tks_matvec_args *args = job->args;
     const layout *form = &layouts[job->number];
@@ -27,7 +27,7 @@ static void sum_panel(const product *job, const tks_weights *weights, const int6
     const int64_t bytes = strip_bytes(form, weights->width);
     panel rows = {.count = count};
     for (int64_t s = 0; s < STREAMS; s++)
-        rows.strips[s] = tks_matrix(weights, args->expert) + strips[min_i64(s, count - 1)] * bytes;
+        rows.strips[s] = tks_matrix(weights, args->expert) + strips[s] * bytes;
 
     double totals[PASS_TOKENS * STREAMS * LANES];
     memset(totals, 0, (size_t)lanes * sizeof *totals);
@@ -76,13 +76,14 @@ void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t e
     const tks_matvec_args *args = job->args;
     const int64_t run = divide_up(end_strip - first_strip, STREAMS);
     for (int64_t first = first_strip; first < first_strip + run; first++) {
-        int64_t strips[STREAMS] = {0}, count = 0;
-        for (int64_t strip = first; strip < end_strip; strip += run) strips[count++] = strip;
+        const int64_t count = divide_up(end_strip - first, run);
+        int64_t strips[STREAMS];
+        for (int64_t s = 0; s < STREAMS; s++) strips[s] = first + min_i64(s, count - 1) * run;
         panel_sums sums, gates;
         sum_panel(job, args->weights, strips, count, &sums);
         if (args->gate) sum_panel(job, args->gate, strips, count, &gates);
         for (int64_t token = 0; token < job->tokens; token++) {
-            for (int64_t s = 0; s < count; s++)
+            for (int64_t s = 0; s < min_i64(count, STREAMS); s++)
                 finish(args, job->first_token + token, strips[s] * LANES,
                        sums.vectors[token * STREAMS + s],
                        args->gate ? &gates.vectors[token * STREAMS + s] : NULL);

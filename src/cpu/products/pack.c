@@ -70,7 +70,7 @@ INLINE void stage_block(tks_type type, const layout *form, const block_source *f
     const uint64_t first_group = (uint64_t)from->first_group / form->groups * form->groups;
     for (int64_t lane = 0; lane < from->rows; lane++) {
         uint32_t nibbles = 0;
-        UNROLL /* so that where a group lies in its block is a constant */
+        UNROLL_ALL /* so that where a group lies in its block is a constant */
             for (int64_t g = 0; g < form->groups; g++) {
             if (form->groups == NARROW_GROUPS && g == groups) break;
             tks_group group;
@@ -95,12 +95,12 @@ static void stage_tq1_0(const block_source *from, char *block, staging *to) {
 
 INLINE void encode_fields_of(int bits, const vw *quads, char *to) {
     vw stored[QUADS] = {{0}};
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < MAX_PIECES; i++) {
         const piece part = pieces_of(bits)[i];
         stored[part.vector] |= (quads[part.quad] & piece_mask(part)) << (part.from - part.to);
     }
-    UNROLL
+    UNROLL_ALL
     for (int i = 0; i < bits; i++) vw_store(to + i * sizeof(vw), stored[i]);
 }
 
@@ -139,7 +139,7 @@ INLINE vw fraction_of(vw five_digits) { return ((five_digits << 16) + 59048) / 5
 /* A group's first two staged vectors have its halves, at two bits a code. */
 static void encode_digits(const vw *staged, vw nibbles, char *to) {
     vw numbers[DIGIT_VECTORS] = {{0}};
-    UNROLL
+    UNROLL_ALL
     for (int64_t half = 0; half < 16; half++) {
         const vw codes = staged[half / 2 * QUADS + half % 2];
         const vw pairs = (codes & EACH_BYTE(0x33)) + 3 * (codes >> 2 & EACH_BYTE(0x33));
@@ -168,13 +168,13 @@ static void encode_block(const layout *form, const staging *from, char *block) {
     vw quads[WIDE_GROUPS * QUADS];
     for (int64_t first = 0; first < (int64_t)form->groups * QUADS; first += LANES) {
         vw square[LANES];
-        UNROLL
+        UNROLL_ALL
         for (int64_t lane = 0; lane < LANES; lane++) {
             square[lane] = vw_load(from->rows[lane] + 4 * first);
             if (form->codes == FIELDS) square[lane] = reorder_columns(square[lane]);
         }
         vw_transpose(square);
-        UNROLL
+        UNROLL_ALL
         for (int64_t i = 0; i < LANES; i++) quads[first + i] = square[i];
     }
     char *stored = block + codes_offset(form);
@@ -222,12 +222,12 @@ INLINE void pack_floats(tks_type type, const block_source *from, int64_t width,
             at = (const uint8_t *)edge, step = sizeof *edge;
         }
         vw square[LANES];
-        UNROLL
+        UNROLL_ALL
         for (int64_t lane = 0; lane < LANES; lane++)
             square[lane] =
                 type == TKS_F32 ? vw_load(at + lane * step) : (vw)vf_load(at + lane * step, type);
         vw_transpose(square);
-        UNROLL
+        UNROLL_ALL
         for (int64_t i = 0; i < LANES; i++)
             vf_store(tks_element(strip, type, (first + i) * LANES), type, (vf)square[i]);
     }

@@ -18,6 +18,14 @@ typedef int32_t vw_signed __attribute__((vector_size(sizeof(vf))));
 typedef uint16_t vw_halves __attribute__((vector_size(sizeof(vf))));
 typedef uint8_t vw_bytes __attribute__((vector_size(sizeof(vf))));
 
+/* For loops of a constant length that are worthless unless they fold away. Clang leaves the longer
+ * of these rolled unless it is told. */
+#if defined(__clang__) && !defined(TKS_SANITIZE)
+#define UNROLL_ALL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL_ALL UNROLL
+#endif
+
 #define EACH_BYTE(x) (0x01010101U * (x))
 
 INLINE vw vw_set(uint32_t x) { return (vw){0} + x; }
