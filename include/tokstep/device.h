@@ -66,7 +66,7 @@ TKS_API tks_status tks_device_get_info(const tks_device *device, tks_device_info
                                        size_t size);
 
 /* On Hopper and later, a kernel is launched while the one before it still runs, and waits for that
- * one before it touches memory. This flag launches it the ordinary way.
+ * one before it touches any memory but packed weights. This flag launches it the ordinary way.
  *
  * Either way, the kernel lets its successor start early. So a caller's own kernel that asks for
  * dependent launch must wait before it reads what any earlier kernel wrote, not only the last. */

@@ -140,8 +140,8 @@ struct Grid {
     int cluster_blocks = 1;
 };
 
-// Every kernel launched here must be loaded, and call await_predecessor() before it touches global
-// memory.
+// Every kernel launched here must be loaded, and call await_predecessor() before it touches any
+// global memory but packed weights.
 template <class Params>
 tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const Params &params) {
     if (grid.blocks > INT32_MAX)
