@@ -20,15 +20,19 @@
 #include <tokstep/weights.h>
 
 /* How activations meet weights of a block type. Float weights have no integer product, and always
- * take the float path. Errors are of a token's products, relative to their norm. */
+ * take the float path. Errors are of a token's products, relative to their norm, at widths up to
+ * 2^18. */
 typedef int32_t tks_activation;
 enum {
     /* Quantized as by tks_quantize, which moves a product by about 0.5%, then integer dot products.
-     * A magnitude of 127 * 65520 or more acts like NaN. Error against exact arithmetic on the
-     * quantized activations: 2e-6. Types with a minimum (Q4_1, Q2_K, Q4_K, Q5_K) subtract two
-     * large sums if the activations' mean is not zero: 1e-4. */
+     * Error against exact arithmetic on the quantized activations: 2e-6. Types with a minimum
+     * (Q4_1, Q2_K, Q4_K, Q5_K) subtract two large sums if the activations' mean is not zero: 1e-4.
+     *
+     * The scales are f16. So a magnitude of 127 * 65520 or more acts like NaN, and 32 neighbours
+     * that are all under 1e-3 lose precision, until under 4e-6 they are zeros. */
     TKS_ACTIVATION_Q8_0 = 0,
-    /* Kept as floats, with at least f16's precision and f32's range. Error against exact
+    /* Kept as floats. A token's largest magnitude may be anywhere in f32's range, and all within
+     * 2^-28 of it keep at least f16's precision. Weights must be under 2^90. Error against exact
      * arithmetic: 5e-4. */
     TKS_ACTIVATION_FLOAT = 1
 };
@@ -60,6 +64,9 @@ typedef struct tks_matvec_args {
     int64_t x_stride;        /* from token to token; default TKS_DENSE */
     int64_t y_stride;        /* likewise; rows must not overlap */
     int64_t residual_stride; /* likewise */
+    /* For tks_matvec_workspace while `weights` is null, before any exist: their width. Otherwise it
+     * is ignored. Default 0. */
+    int64_t width;
 } tks_matvec_args;
 
 TKS_API void tks_matvec_init(tks_matvec_args *args, size_t size);

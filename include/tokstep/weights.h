@@ -18,7 +18,8 @@ typedef struct tks_weights tks_weights;
 #define TKS_WEIGHTS_ALIGNMENT 64
 
 /* Packed weights are at most 15% larger than their source (25% for Q2_K and TQ1_0), once the rows
- * are rounded up to a multiple of 16 and the width to one of 64. */
+ * are rounded up to a multiple of 16 and the width to one of 64. A stack holds at most 2^48
+ * weights. */
 typedef struct tks_weights_args {
     size_t size;
     /* [experts, rows, tks_row_bytes], dense, at any address. This and `scales` are in host memory

@@ -7,6 +7,13 @@
 
 #define TKS_DEVICE __device__ __forceinline__
 
+// Before CUDA 12.4 the limit is only what one block of that size allows.
+#if CUDART_VERSION >= 12040
+#define TKS_MAX_REGISTERS(threads, registers) __maxnreg__(registers)
+#else
+#define TKS_MAX_REGISTERS(threads, registers) __launch_bounds__(threads)
+#endif
+
 namespace tks {
 
 constexpr int kWarp = 32;
@@ -50,7 +57,8 @@ TKS_DEVICE int warp_id() { return static_cast<int>(threadIdx.x / kWarp); }
 TKS_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarp); }
 
 // Dependent launch: lets the next kernel start up, and waits until the previous one has finished
-// and its writes are visible. Every thread calls this before it touches global memory or exits.
+// and its writes are visible. Every thread calls this before it exits or touches global memory,
+// packed weights and constants apart. A second call does nothing.
 TKS_DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

@@ -53,9 +53,7 @@ static tks_status choose_path(tks_matvec_args *args) {
                     type_of(args->weights));
 }
 
-static tks_status read_args(const tks_device *device, const tks_matvec_args *given,
-                            tks_matvec_args *args) {
-    TKS_TRY(tks_struct_read(&layout, given, args));
+static tks_status check_args(const tks_device *device, tks_matvec_args *args) {
     TKS_TRY(tks_check_weights("weights", args->weights, device));
     TKS_TRY(check_gate(device, args));
     TKS_TRY(choose_path(args));
@@ -91,7 +89,16 @@ tks_status tks_matvec_workspace(const tks_device *device, const tks_matvec_args 
                                 size_t *bytes) {
     tks_matvec_args checked;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_args(device, args, &checked));
+    TKS_TRY(tks_struct_read(&layout, args, &checked));
+    const tks_weights to_come = {
+        .device = device, .rows = 1, .width = checked.width, .experts = 1, .type = TKS_F32};
+    if (!checked.weights && checked.width != 0) {
+        TKS_TRY(tks_check_range("width", checked.width, 1, TKS_MAX_WIDTH));
+        TKS_TRY(tks_check_range("tokens", checked.tokens, 0, TKS_MAX_ROWS));
+        checked.weights = &to_come;
+    } else {
+        TKS_TRY(check_args(device, &checked));
+    }
     *bytes = checked.tokens ? device->kernels.matvec_workspace(device, &checked) : 0;
     return TKS_OK;
 }
@@ -100,7 +107,8 @@ tks_status tks_matvec(const tks_exec *exec, const tks_matvec_args *args) {
     tks_exec on;
     tks_matvec_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_args(on.device, args, &checked));
+    TKS_TRY(tks_struct_read(&layout, args, &checked));
+    TKS_TRY(check_args(on.device, &checked));
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.matvec_workspace(on.device, &checked)));

@@ -169,6 +169,11 @@ static void workspace_covers_smaller(void) {
             args.gate = j & 2 ? args.weights : NULL;
             size_t bytes;
             must(tks_matvec_workspace(on.device, &args, &bytes));
+            tks_matvec_args early = matvec_args(NULL, NULL, NULL, args.tokens);
+            early.width = widths[w];
+            size_t early_bytes;
+            must(tks_matvec_workspace(on.device, &early, &early_bytes));
+            EXPECT(early_bytes == bytes);
             if (bytes < least[w][j / 4]) least[w][j / 4] = bytes;
             if (bytes > most[w][j / 4]) most[w][j / 4] = bytes;
         }

@@ -9,6 +9,8 @@ constexpr int kPassTokens = 16;
 constexpr int kMaxOwnSteps = 64;
 // That kernel fits beside a block of the product, which can then start on its weights.
 constexpr int kPrepareWarps = 4, kPrepareThreads = kPrepareWarps * kWarp;
+constexpr int kPrepareRegisters =
+    ((64 << 10) - kMatvecThreads * kMatvecRegisters) / kPrepareThreads;
 constexpr int kPrepareSharedBytes = 1 << 10; // what the driver keeps for any block
 
 int shared_limit(const Gpu &gpu) { return gpu.shared_bytes - kPrepareSharedBytes; }
@@ -20,7 +22,8 @@ struct PrepareParams {
 };
 
 template <class Step>
-__global__ __launch_bounds__(kPrepareThreads, 12) void prepare_kernel(PrepareParams p) {
+__global__ TKS_MAX_REGISTERS(kPrepareThreads,
+                             kPrepareRegisters) void prepare_kernel(PrepareParams p) {
     prefetch_activations(p.x, static_cast<int>(blockIdx.x) * block_threads() + thread_id());
     prepare_steps(p.x, p.split, static_cast<Step *>(p.prepared),
                   static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
@@ -69,15 +72,15 @@ Share share_of(const tks_matvec_args &args, const Packing &packing) {
 
 // A warp gets to its arithmetic only once its first copies are under way, and loads of activations
 // queue behind those. So a ring is deep only where memory is the limit.
-int wanted_stages(const MatvecKernel &kernel, bool reloads_activations) {
+int wanted_stages(const MatvecKernel &kernel) {
     constexpr int kLargeStageBytes = 2048; // 4 bits a weight
-    if (kernel.table_bytes > 0 || reloads_activations) return 2;
+    if (kernel.table_bytes > 0) return 2;
     return kernel.stage_bytes < kLargeStageBytes ? 3 : 4;
 }
 
 // Divides shared memory between the table, the rings, any activations and the sums, and returns how
-// much that takes, or 0 if the activations do not fit. The rest needs at most 97 kB, under the 99
-// kB that the smallest GPUs allow.
+// much that takes, or 0 if the activations leave a ring under two stages. The rest needs at most 97
+// kB, under the 99 kB that the smallest GPUs allow.
 int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_bytes) {
     constexpr int kUsualStrips = 7; // more in a round gain little
     Share &share = p.share;
@@ -89,9 +92,9 @@ int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_
         return (room - round_strips * strip_sums) / (warps * kernel.stage_bytes);
     };
     share.stages =
-        std::min({wanted_stages(kernel, own_bytes == 0 && share.steps > share.slices),
-                  std::max(stages_beside(std::min(strips, kUsualStrips)), 2), stages_beside(1)});
-    if (share.stages < 1) return 0;
+        std::min({wanted_stages(kernel), std::max(stages_beside(std::min(strips, kUsualStrips)), 2),
+                  stages_beside(1)});
+    if (own_bytes > 0 && share.stages < 2) return 0;
     p.ring_bytes = kRingBarrierBytes + share.stages * kernel.stage_bytes;
     p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
     p.sums_at = p.prepared_at + own_bytes;

@@ -46,17 +46,15 @@ TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, co
     }
 }
 
-// 120 registers leave room on the multiprocessor for the kernel that prepares activations.
-#if CUDART_VERSION >= 12040
-#define TKS_MATVEC_BOUNDS __maxnreg__(120)
-#else
-#define TKS_MATVEC_BOUNDS __launch_bounds__(kMatvecThreads)
-#endif
+// This leaves room on the multiprocessor for the kernel that prepares activations.
+constexpr int kMatvecRegisters = 120;
 
 // Only a path's smallest kernel can prepare activations, which for more tokens would cost every
 // block more than a launch does.
 template <class Layout, class Product, bool kMayPrepare>
-__global__ TKS_MATVEC_BOUNDS void matvec_kernel(const __grid_constant__ MatvecParams p) {
+__global__
+TKS_MAX_REGISTERS(kMatvecThreads,
+                  kMatvecRegisters) void matvec_kernel(const __grid_constant__ MatvecParams p) {
     using Seats = Columns<Product::kTokens>;
     using Step = typename Product::Step;
     extern __shared__ uint4 shared_vectors[];
@@ -75,7 +73,7 @@ __global__ TKS_MATVEC_BOUNDS void matvec_kernel(const __grid_constant__ MatvecPa
     if (prepares) prefetch_activations(p.x, block * kMatvecThreads + thread_id());
     TableLoad<Layout, kMatvecThreads> table_load;
     WeightStream<Layout> stream(share, shared + Layout::kTableWords * 4 + warp * p.ring_bytes,
-                                first_strip, strips, slice, team);
+                                first_strip, strips, slice, team, !prepares);
     table_load.store(table);
 
     const Step *prepared = static_cast<const Step *>(p.prepared);

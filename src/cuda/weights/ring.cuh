@@ -34,6 +34,11 @@ template <int kStageBytes> class Ring {
 
     // Waits until the current stage has arrived.
     TKS_DEVICE const char *await() const {
+        await(current_, parity_);
+        return stage();
+    }
+    // The same for any stage. `parity` is 0 for its first copy, then 1, and so on.
+    TKS_DEVICE void await(int stage, int parity) const {
         asm volatile("{ .reg .pred arrived; again:\n"
 #if __CUDA_ARCH__ >= 900
                      "mbarrier.try_wait.parity.shared.b64 arrived, [%0], %1;\n"
@@ -43,12 +48,12 @@ template <int kStageBytes> class Ring {
                      "@!arrived bra again; }"
 #endif
                      :
-                     : "r"(barrier(current_)), "r"(parity_)
+                     : "r"(barrier(stage)), "r"(parity)
                      : "memory");
-        return stage();
     }
 
-    // Starts to overwrite the current stage with `bytes`, and with zeros after them.
+    // Starts to overwrite the current stage with `bytes`, and with zeros after them. The warp has
+    // only read it, so no proxy fence is needed.
     TKS_DEVICE void copy(const char *from, int bytes) const {
         __syncwarp();
         const unsigned to = address_of(stage()), arrival = barrier(current_);

@@ -39,15 +39,19 @@ template <class Layout> class WeightStream {
     using Stage = Stages<Layout>;
 
   public:
-    // The block has `strips` from `first_strip` on. Starts the first copies.
+    // The block has `strips` from `first_strip` on. Starts the first copies. Paced, each
+    // waits for the one before, so that the loads of a kernel ahead do not queue behind them all.
     TKS_DEVICE WeightStream(const Share &share, char *ring, int first_strip, int strips, int slice,
-                            int team)
+                            int team, bool is_paced)
         : share_(share), ring_(ring, team < share.teams ? share.stages : 0), slice_(slice),
           end_(first_strip + strips), round_share_(share.round_strips - team),
           first_(team < share.teams ? first_strip + team : end_) {
         begin_sweep();
 #pragma unroll 1
-        for (int stage = 0; stage < share.stages && strips_left_ > 0; stage++) refill();
+        for (int stage = 0; stage < share.stages && strips_left_ > 0; stage++) {
+            if (is_paced && stage > 0) ring_.await(stage - 1, 0);
+            refill();
+        }
         ring_.rewind();
     }
 
