@@ -352,8 +352,9 @@ TKS_EVERYWHERE void tks_read_group(tks_group *group, const tks_source *source, i
 
 /* Subtracting the +0 of a type with no minimum changes no bit. */
 TKS_EVERYWHERE float tks_group_weight(const tks_group *group, int i) {
-    return group->scale * (float)group->factors[i / 16] * (float)group->levels[i] -
-           group->minimum * (float)group->min_factors[i / 16];
+    const int half = i / 16;
+    return group->scale * (float)group->factors[half] * (float)group->levels[i] -
+           group->minimum * (float)group->min_factors[half];
 }
 
 /* Dense rows of `width` weights, as tks_weights_args gives them. */
