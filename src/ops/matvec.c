@@ -92,12 +92,13 @@ tks_status tks_matvec_workspace(const tks_device *device, const tks_matvec_args 
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     const tks_weights to_come = {
         .device = device, .rows = 1, .width = checked.width, .experts = 1, .type = TKS_F32};
-    if (!checked.weights && checked.width != 0) {
+    if (checked.weights) {
+        TKS_TRY(check_args(device, &checked));
+    } else {
+        if (checked.width == 0) return TKS_FAIL(TKS_INVALID_ARGUMENT, "weights is null");
         TKS_TRY(tks_check_range("width", checked.width, 1, TKS_MAX_WIDTH));
         TKS_TRY(tks_check_range("tokens", checked.tokens, 0, TKS_MAX_ROWS));
         checked.weights = &to_come;
-    } else {
-        TKS_TRY(check_args(device, &checked));
     }
     *bytes = checked.tokens ? device->kernels.matvec_workspace(device, &checked) : 0;
     return TKS_OK;
