@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/weights/float_rows.cuh"
-#include "cuda/weights/products.cuh"
+#include "cuda/weights/product.cuh"
 #include "cuda/weights/stream.cuh"
 
 namespace tks {

@@ -1,4 +1,6 @@
 // Plans a product: who prepares the activations, and how the strips are shared out.
+#include <type_traits>
+
 #include "cuda/weights/matvec_kernel.cuh"
 
 namespace tks {
@@ -79,10 +81,10 @@ int wanted_stages(const MatvecKernel &kernel) {
 }
 
 // Divides shared memory between the table, the rings, any activations and the sums, and returns how
-// much that takes, or 0 if the activations leave a ring under two stages. The rest needs at most 97
-// kB, under the 99 kB that the smallest GPUs allow.
+// much that takes, or 0 if the activations leave a ring under two stages. Without them one stage
+// always fits: that takes at most 97 kB, and the smallest GPUs allow 99.
 int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_bytes) {
-    constexpr int kUsualStrips = 7; // more in a round gain little
+    constexpr int kLongRound = 8; // strips; a longer one is not worth a stage
     Share &share = p.share;
     const int strips = p.block_strips + (p.longer_blocks > 0), warps = share.slices * share.teams;
     const int strip_sums =
@@ -92,7 +94,7 @@ int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_
         return (room - round_strips * strip_sums) / (warps * kernel.stage_bytes);
     };
     share.stages =
-        std::min({wanted_stages(kernel), std::max(stages_beside(std::min(strips, kUsualStrips)), 2),
+        std::min({wanted_stages(kernel), std::max(stages_beside(std::min(strips, kLongRound)), 2),
                   stages_beside(1)});
     if (own_bytes > 0 && share.stages < 2) return 0;
     p.ring_bytes = kRingBarrierBytes + share.stages * kernel.stage_bytes;

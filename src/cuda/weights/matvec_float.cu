@@ -1,4 +1,5 @@
 // The kernels of the float path.
+#include "cuda/weights/float_product.cuh"
 #include "cuda/weights/matvec_kernel.cuh"
 
 tks::MatvecKernel tks::float_matvec_kernel(tks_type layout, int tokens) {

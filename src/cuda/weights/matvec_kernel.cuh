@@ -63,7 +63,6 @@ TKS_MAX_REGISTERS(kMatvecThreads,
     auto *const sums = reinterpret_cast<float2 *>(shared + p.sums_at);
 
     const Share &share = p.share;
-
     const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
     const int team = warp * p.team_multiplier >> 8, slice = warp - team * share.slices;
     const int block = static_cast<int>(blockIdx.x);
@@ -88,7 +87,7 @@ TKS_MAX_REGISTERS(kMatvecThreads,
 #pragma unroll 1
     for (int round = 0; round < strips; round += share.round_strips) {
         const int count = min(share.round_strips, strips - round);
-        __syncthreads();
+        __syncthreads(); // the table and the activations are ready, and the last sums are used
 #pragma unroll 1
         for (int sweep = 0, step = team < share.teams ? slice : share.steps; step < share.steps;
              step = share.step_of(++sweep, slice)) {
@@ -102,7 +101,6 @@ TKS_MAX_REGISTERS(kMatvecThreads,
             for (int strip = team; strip < count; strip += share.teams)
                 multiply_step(product, stream, table, mine + strip * strip_sums, step == slice);
         }
-
         finish_round<Seats>(p.epilogue, share, p.x.tokens, sums, first_strip + round, count, warp);
     }
 }

@@ -1,5 +1,6 @@
 // The kernels of the Q8_0 path.
 #include "cuda/weights/matvec_kernel.cuh"
+#include "cuda/weights/quantized_product.cuh"
 
 tks::MatvecKernel tks::quantized_matvec_kernel(tks_type layout, int tokens) {
     return with_layout(layout, [&](auto tag) -> MatvecKernel {
