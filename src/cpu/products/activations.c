@@ -70,7 +70,8 @@ tks_status PER_ISA(quantize_q8_0)(const tks_exec *exec, const tks_quantize_args 
     return TKS_OK;
 }
 
-static void arrange_block(const layout *form, const uint8_t *block, quantized_group *to) {
+static void arrange_block(const layout *form, float gain, const uint8_t *block,
+                          quantized_group *to) {
     const int8_t *codes = (const int8_t *)block + 2;
     vw halves[2] = {{0}};
     UNROLL
@@ -85,15 +86,17 @@ static void arrange_block(const layout *form, const uint8_t *block, quantized_gr
     const int32_t first = (int16_t)both, second = (both - first) / 65536;
     const int32_t sums[2] = {parts_of(form) == 1 ? first + second : first, second};
     const float scale = tks_f16_to_float((uint16_t)tks_read_u16(block));
-    to->scale = isfinite(scale) ? scale : NAN;
-    /* 11 bits of scale, 13 of sum and a power of two: the products are exact. */
-    const float factor = has_minimums(form) ? 1 : (float)-form->zero * to->scale;
+    to->scale = isfinite(scale) ? scale * (1 / gain) : NAN;
+    /* 11 bits of scale, 13 of sum and powers of two: the products are exact. */
+    const float factor = gain * (has_minimums(form) ? 1 : (float)-form->zero * to->scale);
     to->offsets[0] = factor * (float)sums[0], to->offsets[1] = factor * (float)sums[1];
 }
 
 static void prepare_quantized(const product *job, const char *x, int64_t first, int64_t end,
                               quantized_group *to) {
     const tks_type type = job->args->x_type;
+    const layout *form = &layouts[job->number];
+    const float gain = (float)(1 << lift_of(form, job->tokens == 1)); /* of the dot products */
     for (; first < end; first += BUNDLE) {
         const int64_t count = min_i64(BUNDLE, end - first);
         uint8_t made[BUNDLE * TKS_Q8_0_BYTES];
@@ -103,8 +106,7 @@ static void prepare_quantized(const product *job, const char *x, int64_t first, 
         else
             quantize_blocks(type, tks_element(x, type, first * GROUP), count, made);
         for (int64_t g = 0; g < count; g++)
-            arrange_block(&layouts[job->number], blocks + g * TKS_Q8_0_BYTES,
-                          to + (first + g) * job->tokens);
+            arrange_block(form, gain, blocks + g * TKS_Q8_0_BYTES, to + (first + g) * job->tokens);
     }
 }
 

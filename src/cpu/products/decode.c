@@ -27,7 +27,7 @@ INLINE void decode_block(const layout *form, const char *block, const codebook *
     for (int64_t group = 0; group < form->groups; group++, tiles++) {
         vw quads[QUADS];
         group_scales scales;
-        decode_codes(form, block, group, book, quads);
+        decode_codes(form, 0, block, group, book, quads);
         decode_scales(form, block, group, &shared, &scales);
         UNROLL_ALL
         for (int i = 0; i < QUADS; i++) tiles->levels[i] = levels_of(form, book, &scales, quads[i]);

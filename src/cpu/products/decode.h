@@ -36,14 +36,21 @@ INLINE vw load_vector(const char *stored, int64_t index) {
     return vw_load(stored + index * (int64_t)sizeof(vw));
 }
 
-INLINE void decode_fields(int bits, const char *stored, vw *quads) {
+/* Two-bit codes take a third of the shifts if a group's second half is left this many bits up. That
+ * costs each token an instruction, so only a lone token gains. */
+INLINE int lift_of(const layout *form, bool is_lone) {
+    return is_lone && form->codes == FIELDS && form->bits == 2 ? 2 : 0;
+}
+
+INLINE void decode_fields(int bits, int lift, const char *stored, vw *quads) {
     UNROLL_ALL
     for (int i = 0; i < QUADS; i++) quads[i] = vw_set(0);
     UNROLL_ALL
     for (int i = 0; i < MAX_PIECES; i++) {
         const piece part = pieces_of(bits)[i];
+        const int up = part.quad < QUADS / 2 ? 0 : lift;
         quads[part.quad] |=
-            load_vector(stored, part.vector) >> (part.from - part.to) & piece_mask(part);
+            load_vector(stored, part.vector) >> (part.from - part.to - up) & piece_mask(part) << up;
     }
 }
 
@@ -81,10 +88,9 @@ INLINE void decode_digits(const char *stored, int64_t half, vw *quads) {
 INLINE void decode_entries(const layout *form, const char *stored, const codebook *book,
                            vw *quads) {
     vw nibbles[4];
-    vw_look_up_entries(&book->entries, load_vector(stored, 0), &nibbles[0], &nibbles[1]);
-    if (form->codes == ENTRIES_OF_4) {
-        vw_look_up_entries(&book->entries, load_vector(stored, 1), &nibbles[2], &nibbles[3]);
-    } else {
+    const vw indices[2] = {load_vector(stored, 0), load_vector(stored, 1)};
+    vw_look_up_entries(&book->entries, form->bits - 1, indices, nibbles);
+    if (form->codes == ENTRIES_OF_8) {
         vw halves[2] = {nibbles[0], nibbles[1]};
         vw_exchange_bytes(&halves[0], &halves[1]);
         UNROLL_ALL
@@ -100,11 +106,11 @@ INLINE void decode_entries(const layout *form, const char *stored, const codeboo
 }
 
 /* Where the layout has `levels`, these are still indices into the codebook's codes. */
-INLINE void decode_codes(const layout *form, const char *block, int64_t group, const codebook *book,
-                         vw *quads) {
+INLINE void decode_codes(const layout *form, int lift, const char *block, int64_t group,
+                         const codebook *book, vw *quads) {
     const char *stored = block + codes_offset(form) + group * form->bits * (int64_t)sizeof(vw);
     if (form->codes == FIELDS) {
-        decode_fields(form->bits, stored, quads);
+        decode_fields(form->bits, lift, stored, quads);
     } else if (form->codes == DIGITS) {
         decode_digits(stored, 2 * group, quads);
         decode_digits(stored, 2 * group + 1, quads + 4);

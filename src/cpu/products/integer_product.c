@@ -33,15 +33,17 @@ typedef struct dots {
     vw parts[2];
 } dots;
 
-INLINE void add_quad(const layout *form, int quad, const vw digits[2], vw x, dots *to) {
+/* With a lift, both halves come out that many bits up. */
+INLINE void add_quad(const layout *form, int lift, int quad, const vw digits[2], vw x, dots *to) {
     const int part_quads = QUADS / parts_of(form), place = quad % part_quads;
     UNROLL_ALL
     for (int digit = 0; digit < digits_of(form); digit++) {
-        const int run = longest_dot(largest_digit(form, digit));
+        const int run = lift ? QUADS / 2 : longest_dot(largest_digit(form, digit));
+        const int weight = digit ? high_digit_weight(form) : quad < QUADS / 2 ? 1 << lift : 1;
         vw *partial = &to->partials[digit], *part = &to->parts[quad / part_quads];
         *partial = vw_pin(vw_dot(place % run ? *partial : vw_set(0), digits[digit], x));
         if ((place + 1) % run && place + 1 < part_quads) continue;
-        const vw sum = vw_end_dot(*partial, digit ? high_digit_weight(form) : 1);
+        const vw sum = vw_end_dot(*partial, weight);
         *part = place < run && digit == 0 ? sum : vw_pin(*part + sum);
     }
 }
@@ -74,14 +76,15 @@ typedef struct operand {
     group_scales scales;
 } operand;
 
-INLINE void add_tokens(const layout *form, int count, const operand *weights,
+INLINE void add_tokens(const layout *form, int lift, int count, const operand *weights,
                        const quantized_group *x, vf *sums) {
     dots summed[TILE_TOKENS];
     UNROLL_ALL
     for (int quad = 0; quad < QUADS; quad++) {
         UNROLL_ALL
         for (int i = 0; i < count; i++)
-            add_quad(form, quad, weights->digits[quad], broadcast_quad(x + i, quad), &summed[i]);
+            add_quad(form, lift, quad, weights->digits[quad], broadcast_quad(x + i, quad),
+                     &summed[i]);
     }
     UNROLL_ALL
     for (int64_t i = 0; i < count; i++)
@@ -93,24 +96,25 @@ INLINE void multiply_group(const layout *form, bool is_lone, const char *block, 
                            block_scales *shared, const codebook *book, const quantized_group *x,
                            int64_t tokens, vf *sums) {
     const int64_t group_bytes = block_bytes(form) / form->groups;
+    const int lift = lift_of(form, is_lone);
     vw quads[QUADS];
     operand weights;
     prefetch_stream(block + group * group_bytes, group_bytes);
-    decode_codes(form, block, group, book, quads);
+    decode_codes(form, lift, block, group, book, quads);
     decode_scales(form, block, group, shared, &weights.scales);
     UNROLL_ALL
     for (int i = 0; i < 2 * QUADS; i++)
         weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
     if (is_lone) {
-        add_tokens(form, 1, &weights, x, sums);
+        add_tokens(form, lift, 1, &weights, x, sums);
         return;
     }
     int64_t i = 0;
     ROLLED
     for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
-        add_tokens(form, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
+        add_tokens(form, lift, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
     ROLLED
-    for (; i < tokens; i++) add_tokens(form, 1, &weights, x + i, sums + i * STREAMS);
+    for (; i < tokens; i++) add_tokens(form, lift, 1, &weights, x + i, sums + i * STREAMS);
 }
 
 /* The streams take turns every two groups: with longer turns, fewer lines are in flight. */

@@ -61,9 +61,10 @@ INLINE void vw_transpose(vw x[LANES]);
 INLINE vw vw_load_table(const void *from);
 INLINE vw vw_look_up(vw table, vw indices);
 
-/* For each byte of `indices`, the low and the high byte of that entry. */
+/* For each of one or two vectors of byte indices, a vector of those entries' low bytes and one of
+ * their high bytes. */
 INLINE void fill_entry_table(entry_table *table, const uint16_t entries[256]);
-INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw *high);
+INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *indices, vw *bytes);
 
 /* vw_dot adds to each word's partial sum the products of its four unsigned codes and signed x. A
  * partial sum starts as zeros, and takes up to longest_dot(the largest code) of these. vw_end_dot

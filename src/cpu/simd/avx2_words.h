@@ -57,6 +57,11 @@ INLINE vw vw_look_up(vw table, vw indices) {
     return (vw)_mm256_shuffle_epi8((vi)table, (vi)indices);
 }
 
+INLINE vw vw_pin(vw x) {
+    __asm__ volatile("" : "+x"(x));
+    return x;
+}
+
 /* Shuffles look up 32 indices in a fraction of the time of four gathers. A shuffle gives 0 for a
  * negative index, so counting the indices down by 16 meets every run of 16 entries up to their own.
  * Each run is stored as its XOR with the one before, and all but the last cancel. */
@@ -73,22 +78,28 @@ INLINE void fill_entry_table(entry_table *table, const uint16_t entries[256]) {
     }
 }
 
-INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw *high) {
-    vw found[2][2] = {{{0}}}; /* by byte, and by the index's top bit */
-    vw rest = indices & EACH_BYTE(0x7f);
-    ROLLED /* or the compiler would load all the runs first, and spill them */
-        for (int64_t run = 0; run < 128; run += 32) {
-        const vw next = (vw)_mm256_sub_epi8((vi)rest, _mm256_set1_epi8(16));
-        UNROLL
+INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *indices, vw *bytes) {
+    __asm__ volatile("" : "+r"(table)); /* or its 32 runs would be hoisted, and spilled */
+    vw found[2][4], rest[2];            /* by byte, and by the index's top bit */
+    UNROLL_ALL
+    for (int64_t run = 0; run < 128; run += 16) {
+        UNROLL_ALL
+        for (int v = 0; v < count; v++)
+            rest[v] = vw_pin(run ? (vw)((vw_bytes)rest[v] - 16) : indices[v] & EACH_BYTE(0x7f));
+        UNROLL_ALL
         for (int64_t i = 0; i < 4; i++) {
-            const uint8_t *entries = table->bytes[i / 2] + i % 2 * 128 + run;
-            found[i / 2][i % 2] ^= vw_look_up(vw_load_table(entries), rest) ^
-                                   vw_look_up(vw_load_table(entries + 16), next);
+            const vw entries = vw_load_table(table->bytes[i / 2] + i % 2 * 128 + run);
+            UNROLL_ALL
+            for (int v = 0; v < count; v++)
+                found[v][i] =
+                    vw_pin((run ? found[v][i] : vw_set(0)) ^ vw_look_up(entries, rest[v]));
         }
-        rest = (vw)_mm256_sub_epi8((vi)rest, _mm256_set1_epi8(32));
     }
-    *low = (vw)_mm256_blendv_epi8((vi)found[0][0], (vi)found[0][1], (vi)indices);
-    *high = (vw)_mm256_blendv_epi8((vi)found[1][0], (vi)found[1][1], (vi)indices);
+    UNROLL_ALL
+    for (int64_t i = 0; i < 2 * (int64_t)count; i++) {
+        const vw *both = found[i / 2] + i % 2 * 2;
+        bytes[i] = (vw)_mm256_blendv_epi8((vi)both[0], (vi)both[1], (vi)indices[i / 2]);
+    }
 }
 
 /* Partial sums are two of 16 bits to a word. */
@@ -100,11 +111,6 @@ INLINE vw vw_dot(vw partial, vw codes, vw x) {
 
 INLINE vw vw_end_dot(vw partial, int weight) {
     return (vw)_mm256_madd_epi16((vi)partial, _mm256_set1_epi16((short)weight));
-}
-
-INLINE vw vw_pin(vw x) {
-    __asm__ volatile("" : "+x"(x));
-    return x;
 }
 
 #endif

@@ -70,9 +70,13 @@ INLINE vw look_up_halves(const entry_table *table, vi indices) {
                                      _mm512_mask_mov_epi16(found[2], second, found[3]));
 }
 
-INLINE void vw_look_up_entries(const entry_table *table, vw indices, vw *low, vw *high) {
-    *low = look_up_halves(table, (vi)indices), *high = look_up_halves(table, (vi)(indices >> 8));
-    vw_exchange_bytes(low, high);
+INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *indices, vw *bytes) {
+    UNROLL_ALL
+    for (int v = 0; v < count; v++, bytes += 2) {
+        bytes[0] = look_up_halves(table, (vi)indices[v]);
+        bytes[1] = look_up_halves(table, (vi)(indices[v] >> 8));
+        vw_exchange_bytes(&bytes[0], &bytes[1]);
+    }
 }
 
 INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
