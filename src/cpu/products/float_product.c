@@ -12,6 +12,12 @@ typedef struct sum_tile {
     vf sums[FLOAT_TILE_TOKENS][STREAMS];
 } sum_tile;
 
+/* Where a pass over a block of floats prefetches, from the block's start, and how far that moves
+ * with each line. Passes share the next block between them, so that memory never idles. */
+typedef struct lookahead {
+    int64_t offset, step;
+} lookahead;
+
 INLINE void add_column(int strips, int tokens, const vf *weights, const float_group *x,
                        int64_t column, sum_tile *to) {
     UNROLL_ALL
@@ -23,27 +29,27 @@ INLINE void add_column(int strips, int tokens, const vf *weights, const float_gr
     }
 }
 
-INLINE void add_floats(tks_type type, int strips, int tokens, const void *const *groups,
-                       const float_group *x, sum_tile *to) {
-    const int64_t step = LINE_BYTES / (LANES * tks_element_bytes(type));
+INLINE void add_floats(tks_type type, int strips, int tokens, const char *const *blocks,
+                       int64_t group, lookahead *ahead, const float_group *x, sum_tile *to) {
+    const int64_t line_columns = LINE_BYTES / (LANES * tks_element_bytes(type));
     ROLLED
-    for (int64_t first = 0; first < GROUP; first += step) {
+    for (int64_t first = 0; first < GROUP; first += line_columns, ahead->offset += ahead->step) {
         UNROLL_ALL
-        for (int64_t i = 0; i < step; i++) {
+        for (int64_t i = 0; i < line_columns; i++) {
+            const int64_t column = group * GROUP + first + i;
             vf weights[STREAMS];
             UNROLL_ALL
             for (int s = 0; s < strips; s++) {
-                const char *at = tks_element(groups[s], type, (first + i) * LANES);
-                if (i == 0) prefetch_stream(at, LINE_BYTES);
-                weights[s] = vf_load(at, type);
+                if (i == 0) prefetch_bytes(blocks[s], ahead->offset, LINE_BYTES);
+                weights[s] = vf_load(tks_element(blocks[s], type, column * LANES), type);
             }
             add_column(strips, tokens, weights, x, first + i, to);
         }
     }
 }
 
-INLINE void add_tiles(int strips, int tokens, const void *const *groups, const float_group *x,
-                      sum_tile *to) {
+INLINE void add_tiles(int strips, int tokens, const char *const *blocks, int64_t group,
+                      const float_group *x, sum_tile *to) {
     ROLLED
     for (int64_t quad = 0; quad < QUADS; quad++) {
         const int64_t half = quad >> 2;
@@ -52,7 +58,7 @@ INLINE void add_tiles(int strips, int tokens, const void *const *groups, const f
             vf weights[STREAMS];
             UNROLL_ALL
             for (int s = 0; s < strips; s++) {
-                const tile *from = groups[s];
+                const tile *from = (const tile *)blocks[s] + group;
                 const vw_signed levels = (vw_signed)(from->levels[quad] << (24 - 8 * byte)) >> 24;
                 weights[s] =
                     vf_fma(vw_to_float((vw)levels), from->scales[half], from->minimums[half]);
@@ -62,24 +68,20 @@ INLINE void add_tiles(int strips, int tokens, const void *const *groups, const f
     }
 }
 
-/* Adds a block's groups, which are `step` bytes apart, for some of the strips and tokens. */
+/* One pass: adds a block, of floats or of tiles, for some of the strips and tokens. */
 INLINE void add_block(tks_type type, int strips, int tokens, const layout *form,
-                      const char *const *blocks, const float_group *x, int64_t x_step, vf *sums) {
-    const int64_t step =
-        type == TILES ? (int64_t)sizeof(tile) : (int64_t)GROUP * LANES * tks_element_bytes(type);
+                      const char *const *blocks, lookahead ahead, const float_group *x,
+                      int64_t x_step, vf *sums) {
     sum_tile kept;
     UNROLL_ALL
     for (int i = 0; i < tokens * strips; i++)
         kept.sums[i / strips][i % strips] = sums[i / strips * STREAMS + i % strips];
     ROLLED
     for (int64_t group = 0; group < form->groups; group++, x += x_step) {
-        const void *groups[STREAMS];
-        UNROLL_ALL
-        for (int s = 0; s < strips; s++) groups[s] = blocks[s] + group * step;
         if (type == TILES)
-            add_tiles(strips, tokens, groups, x, &kept);
+            add_tiles(strips, tokens, blocks, group, x, &kept);
         else
-            add_floats(type, strips, tokens, groups, x, &kept);
+            add_floats(type, strips, tokens, blocks, group, &ahead, x, &kept);
     }
     UNROLL_ALL
     for (int i = 0; i < tokens * strips; i++)
@@ -91,7 +93,8 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
     const layout *form = &layouts[job->number];
     const block_decoder decode = PER_ISA(decoder_of)(job->number);
     const int64_t tokens = stored_tokens(TKS_ACTIVATION_FLOAT, job->tokens);
-    const int64_t bytes = block_bytes(form);
+    const int64_t bytes = block_bytes(form), passes = divide_up(tokens, FLOAT_TILE_TOKENS);
+    const int64_t share = bytes / passes, step = LINE_BYTES / passes;
     tile tiles[STREAMS][WIDE_GROUPS];
     for (int64_t index = first_block; index < end_block; index++) {
         const float_group *x =
@@ -100,7 +103,7 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
         for (int64_t s = 0; s < STREAMS; s++) {
             blocks[s] = rows->strips[s] + index * bytes;
             if (type != TILES) continue;
-            prefetch_stream(blocks[s], bytes);
+            prefetch_bytes(blocks[s], PREFETCH_BYTES, bytes);
             decode(blocks[s], &job->book, tiles[s]);
             blocks[s] = (const char *)tiles[s];
         }
@@ -109,13 +112,15 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
                 type == TILES ? TILE_STRIPS : STREAMS; /* scales need registers too */
             ROLLED
             for (int64_t s = 0; s < rows->count; s += strips)
-                add_block(type, strips, 1, form, blocks + s, x, 1, sums + s);
+                add_block(type, strips, 1, form, blocks + s,
+                          (lookahead){PREFETCH_BYTES, LINE_BYTES}, x, 1, sums + s);
             continue;
         }
-        for (int64_t token = 0; token < tokens; token += FLOAT_TILE_TOKENS) {
+        lookahead ahead = {PREFETCH_BYTES + bytes - share, step};
+        for (int64_t token = 0; token < tokens; token += FLOAT_TILE_TOKENS, ahead.offset += share) {
             for (int64_t s = 0; s < rows->count; s += TILE_STRIPS)
-                add_block(type, TILE_STRIPS, FLOAT_TILE_TOKENS, form, blocks + s, x + token, tokens,
-                          sums + token * STREAMS + s);
+                add_block(type, TILE_STRIPS, FLOAT_TILE_TOKENS, form, blocks + s, ahead, x + token,
+                          tokens, sums + token * STREAMS + s);
         }
     }
 }

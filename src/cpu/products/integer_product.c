@@ -4,7 +4,10 @@
  */
 #include "cpu/products/product.h"
 
-enum { TILE_TOKENS = 4 }; /* whose sums are interleaved, to hide their latency */
+enum {
+    TILE_TOKENS = 4,            /* whose sums are interleaved, to hide their latency */
+    TURN_GROUPS = NARROW_GROUPS /* of a stream at a time: longer turns keep fewer lines in flight */
+};
 
 /* Codes that are too large for vw_dot go in as two small digits. */
 INLINE int digits_of(const layout *form) { return form->largest > DOT_LARGEST_CODE ? 2 : 1; }
@@ -76,6 +79,22 @@ typedef struct operand {
     group_scales scales;
 } operand;
 
+/* A block of one strip, as far as it has been decoded. */
+typedef struct cursor {
+    const char *block;
+    const codebook *book;
+    block_scales *shared;
+} cursor;
+
+INLINE void load_operand(const layout *form, int lift, cursor at, int64_t group, operand *to) {
+    vw quads[QUADS];
+    decode_codes(form, lift, at.block, group, at.book, quads);
+    decode_scales(form, at.block, group, at.shared, &to->scales);
+    UNROLL_ALL
+    for (int i = 0; i < 2 * QUADS; i++)
+        to->digits[i / 2][i % 2] = digit_of(form, at.book, quads[i / 2], i % 2);
+}
+
 INLINE void add_tokens(const layout *form, int lift, int count, const operand *weights,
                        const quantized_group *x, vf *sums) {
     dots summed[TILE_TOKENS];
@@ -91,57 +110,64 @@ INLINE void add_tokens(const layout *form, int lift, int count, const operand *w
         sums[i * STREAMS] = add_group(form, &summed[i], &weights->scales, x + i, sums[i * STREAMS]);
 }
 
-/* `is_lone` is a constant, for a single token. */
-INLINE void multiply_group(const layout *form, bool is_lone, const char *block, int64_t group,
-                           block_scales *shared, const codebook *book, const quantized_group *x,
-                           int64_t tokens, vf *sums) {
-    const int64_t group_bytes = block_bytes(form) / form->groups;
-    const int lift = lift_of(form, is_lone);
-    vw quads[QUADS];
-    operand weights;
-    prefetch_stream(block + group * group_bytes, group_bytes);
-    decode_codes(form, lift, block, group, book, quads);
-    decode_scales(form, block, group, shared, &weights.scales);
-    UNROLL_ALL
-    for (int i = 0; i < 2 * QUADS; i++)
-        weights.digits[i / 2][i % 2] = digit_of(form, book, quads[i / 2], i % 2);
-    if (is_lone) {
-        add_tokens(form, lift, 1, &weights, x, sums);
-        return;
+/* These two take one turn of a stream. `x` is at the block's first group. */
+INLINE void multiply_token(const layout *form, cursor at, int64_t first, const quantized_group *x,
+                           vf *sums) {
+    const int lift = lift_of(form, true);
+    vf sum = *sums; /* stays in a register */
+    ROLLED
+    for (int64_t group = first; group < first + TURN_GROUPS; group++) {
+        operand weights;
+        load_operand(form, lift, at, group, &weights);
+        add_tokens(form, lift, 1, &weights, x + group, &sum);
     }
-    int64_t i = 0;
-    ROLLED
-    for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
-        add_tokens(form, lift, TILE_TOKENS, &weights, x + i, sums + i * STREAMS);
-    ROLLED
-    for (; i < tokens; i++) add_tokens(form, lift, 1, &weights, x + i, sums + i * STREAMS);
+    *sums = sum;
 }
 
-/* The streams take turns every two groups: with longer turns, fewer lines are in flight. */
+INLINE void multiply_tokens(const layout *form, cursor at, int64_t first, const quantized_group *x,
+                            int64_t tokens, vf *sums) {
+    ROLLED
+    for (int64_t group = first; group < first + TURN_GROUPS; group++) {
+        operand weights;
+        load_operand(form, 0, at, group, &weights);
+        int64_t i = 0;
+        ROLLED
+        for (; i + TILE_TOKENS <= tokens; i += TILE_TOKENS)
+            add_tokens(form, 0, TILE_TOKENS, &weights, x + group * tokens + i, sums + i * STREAMS);
+        ROLLED
+        for (; i < tokens; i++)
+            add_tokens(form, 0, 1, &weights, x + group * tokens + i, sums + i * STREAMS);
+    }
+}
+
 INLINE void multiply_panel(const layout *form, bool is_lone, const product *job, const panel *rows,
                            int64_t first_block, int64_t end_block, vf *sums) {
     const int64_t tokens = is_lone ? 1 : job->tokens, strips = rows->count;
+    const int64_t group_bytes = block_bytes(form) / form->groups;
     const quantized_group *activations = job->activations;
     block_scales shared[STREAMS];
     for (int64_t index = first_block; index < end_block; index++) {
         const quantized_group *x = activations + index * form->groups * tokens;
         const int64_t offset = index * block_bytes(form);
-        if (shares_scales(form)) {
+        if (form->groups > TURN_GROUPS) {
             ROLLED
             for (int64_t s = 0; s < strips; s++)
                 shared[s] = begin_block(form, rows->strips[s] + offset);
         }
         ROLLED
-        for (int64_t first = 0; first < form->groups; first += NARROW_GROUPS) {
+        for (int64_t first = 0; first < form->groups; first += TURN_GROUPS) {
             ROLLED
             for (int64_t s = 0; s < strips; s++) {
-                vf lone_sum = sums[s]; /* stays in a register */
-                ROLLED
-                for (int64_t group = first; group < first + NARROW_GROUPS; group++)
-                    multiply_group(form, is_lone, rows->strips[s] + offset, group, &shared[s],
-                                   &job->book, x + group * tokens, tokens,
-                                   is_lone ? &lone_sum : sums + s);
-                if (is_lone) sums[s] = lone_sum;
+                const char *block = rows->strips[s] + offset;
+                block_scales own = begin_block(form, block); /* a narrow block's, in registers */
+                const cursor at = {block, &job->book,
+                                   form->groups > TURN_GROUPS ? &shared[s] : &own};
+                prefetch_bytes(block, PREFETCH_BYTES + first * group_bytes,
+                               TURN_GROUPS * group_bytes);
+                if (is_lone)
+                    multiply_token(form, at, first, x, sums + s);
+                else
+                    multiply_tokens(form, at, first, x, tokens, sums + s);
             }
         }
     }

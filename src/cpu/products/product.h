@@ -10,7 +10,7 @@ enum {
     PASS_TOKENS = 16,
     FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once */
     STREAMS = 4, /* a core reads a third faster from several distant places than from one */
-    PREFETCH_BYTES = 768
+    PREFETCH_BYTES = 28 * sizeof(vf) /* how far ahead in each */
 };
 
 /* A token's group on the Q8_0 path, in column_order. A layout's parts each have an offset: the sum
@@ -56,10 +56,5 @@ typedef void (*panel_kernel)(const product *job, const panel *rows, int64_t firs
 
 panel_kernel PER_ISA(integer_kernel)(const product *job);
 panel_kernel PER_ISA(float_kernel)(const product *job);
-
-/* Starts to fetch as many bytes further on in a stream. */
-INLINE void prefetch_stream(const char *at, int64_t bytes) {
-    prefetch_bytes(at, PREFETCH_BYTES, bytes);
-}
 
 #endif
