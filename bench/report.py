@@ -82,18 +82,6 @@ def _operation_table(records: list[Record]) -> list[str]:
     return _table(["Case", "Floor", *titles, "Of floor"], rows)
 
 
-def _against_tq2_0(records: list[Record]) -> list[str]:
-    """ggml's Q2_0 is scalar on x86, and its TQ2_0 is the nearest type with a SIMD kernel."""
-    measured = {record["case"]: times(record) for record in records}
-    lines = []
-    for name, own in measured.items():
-        theirs = measured.get(name.removesuffix("/q2_0") + "/tq2_0", {}).get("ggml")
-        if theirs and own.get("tokstep"):
-            gain = figure(theirs / own["tokstep"])
-            lines.append(f"- tokstep in `{name}`: {gain}× over ggml's TQ2_0.")
-    return [*lines, ""] if lines else []
-
-
 def markdown(results: Record) -> str:
     versions = ", ".join(f"{TITLES[name]} {text}" for name, text in results["versions"].items())
     lines = [f"Microseconds per call on {hardware(results)}.", f"{versions}.", ""]
@@ -102,7 +90,6 @@ def markdown(results: Record) -> str:
         lines.append("")
     for operation, records in by_operation(results):
         lines += [f"### {operation}", "", *_operation_table(records)]
-        lines += _against_tq2_0(records)
         lines += _remarks(records, results["device"].startswith("cuda"))
     if results["host"]:
         rows = (

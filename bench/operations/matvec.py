@@ -58,7 +58,16 @@ def make_inputs(case: Case) -> tuple[torch.Tensor, ...]:
     blocks = _sound_blocks(case.type, case.device)
     count = case.rows * case.width // tokstep.TYPES[case.type].width
     picks = torch.randint(len(blocks), (count,), device=case.device)
-    return blocks.index_select(0, picks).view(case.rows, -1), x
+    blocks = blocks.index_select(0, picks)
+    if fits_tq2_0(case):
+        scales = blocks.view(count // 4, 4, -1)[..., :2]
+        scales[:, 1:] = scales[:, :1].clone()
+    return blocks.view(case.rows, -1), x
+
+
+def fits_tq2_0(case: Case) -> bool:
+    """Four blocks of such weights share a scale, so that a peer may hold them as TQ2_0."""
+    return case.type == "q2_0" and case.width % 256 == 0
 
 
 def as_floats(case: Case, blocks: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import itertools
 import logging
@@ -11,6 +12,7 @@ from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 import torch
 
 from bench.case import Case, Method
+from bench.operations.matvec import fits_tq2_0
 from bench.peers import ggml_calls as ggml
 
 SPARE_BYTES = 1 << 13  # for a context's own structures
@@ -57,20 +59,36 @@ def _buffer_types(device: int) -> list[int]:
     return [ggml.call("backend_cpu_buffer_type"), *itertools.takewhile(bool, listed)]
 
 
-def matvec(case: Case) -> list[Method]:
-    logging.getLogger("llama-cpp-python").setLevel(logging.WARNING)  # or each repacking is told
-    backend = ggml.Backend()
+def _as_tq2_0(blocks: torch.Tensor) -> torch.Tensor:
+    """Q2_0 puts four neighbours in a byte. TQ2_0 puts weights 32 apart, and its scale last."""
+    fours = blocks.view(-1, 4, 18)
+    source = fours[..., 2:].reshape(-1, 2, 4, 8, 1)
+    codes = (source >> torch.tensor([0, 2, 4, 6], dtype=torch.uint8) & 3).flatten(3)
+    packed = codes[:, :, 0] | codes[:, :, 1] << 2 | codes[:, :, 2] << 4 | codes[:, :, 3] << 6
+    return torch.cat([packed.flatten(1), fours[:, 0, :2]], 1)
 
+
+def _methods(case: Case, backend: ggml.Backend, is_converted: bool = False) -> list[Method]:
     def prepare(buffer_type: int, blocks: torch.Tensor, x: torch.Tensor) -> tuple[_Product]:
         product = _Product(case, backend, buffer_type)
-        product.load(blocks, x)
+        product.load(_as_tq2_0(blocks) if is_converted else blocks, x)
         return (product,)
 
     methods = []
     for index, buffer_type in enumerate(_buffer_types(backend.device)):
         if _Product(case, backend, buffer_type).is_supported:
             name = ggml.function("backend_buft_name", c_char_p, c_void_p)(buffer_type).decode()
-            note = f"fastest with its {name} buffer" if index else ""
+            ways = [f"its {name} buffer"] * (index > 0) + ["the weights as TQ2_0"] * is_converted
+            note = f"fastest with {' and '.join(ways)}" if ways else ""
             prepare_here = functools.partial(prepare, buffer_type)
             methods.append(Method(_Product.run, note, _Product.result, prepare_here))
+    return methods
+
+
+def matvec(case: Case) -> list[Method]:
+    logging.getLogger("llama-cpp-python").setLevel(logging.WARNING)  # or each repacking is told
+    backend = ggml.Backend()
+    methods = _methods(case, backend)
+    if fits_tq2_0(case):  # ggml's Q2_0 is scalar on x86
+        methods += _methods(dataclasses.replace(case, type="tq2_0"), backend, is_converted=True)
     return methods
