@@ -86,9 +86,10 @@ bool fit_shape(call_state *call, operand *one) {
 }
 
 bool has_usable_strides(const call_state *call, const operand *one) {
-    if (call->rows == 0) return true;
-    if (pattern_of(one->parameter->shape).inner)
-        return one->width <= 1 || one->view.strides[one->view.axes - 1] == 1;
+    const pattern form = pattern_of(one->parameter->shape);
+    /* NumPy gives an empty array strides of 0. */
+    if (call->rows == 0 || (form.outer && one->view.shape[0] == 0)) return true;
+    if (form.inner) return one->width <= 1 || one->view.strides[one->view.axes - 1] == 1;
     /* What C writes cannot be copied, so scattered values cost a call for each row. */
     int last = call->axes - 1;
     while (last >= 0 && call->batch[last] == 1) last--;

@@ -67,6 +67,12 @@ def test_the_library_of_unpacked_rows(place):
             unpack(weights)
 
 
+def test_no_rows_unpack_into_numpy():
+    weights, out = Weights(numpy.ones((3, 5), "float32")), numpy.empty((0, 5), "float16")
+    assert unpack(weights, 3).shape == unpack(weights, 1, 0).shape == (0, 5)
+    assert unpack(weights, 3, out=out) is out
+
+
 def test_floats_need_no_type(place, dtype):
     table = torch.randn(7, 33).to(place, dtype)
     weights = Weights(torch.nn.Parameter(table))
