@@ -29,7 +29,8 @@ def devices() -> list[str]:
 
 def parse_device(device: object) -> tuple[int, str | None]:
     """The GPU or -1, and the device's name if it is a CPU's instruction set."""
-    match = re.fullmatch(r"cpu(:.*)?|cuda(?::([0-9]{1,4}))?", str(device))
+    # JAX and PyTorch number their CPU devices, which are all the host.
+    match = re.fullmatch(r"cpu(?::[0-9]+|(:.*))?|cuda(?::([0-9]{1,4}))?", str(device))
     if not match:
         raise ValueError(f'device is "{device}", but must be cpu, cpu:ISA, cuda or cuda:N')
     return -1 if match[0].startswith("cpu") else int(match[2] or 0), match[0] if match[1] else None

@@ -73,6 +73,12 @@ def test_no_rows_unpack_into_numpy():
     assert unpack(weights, 3, out=out) is out
 
 
+def test_a_numbered_cpu_is_the_host():
+    for device in torch.device("cpu", 0), "cpu:1":
+        assert Weights(torch.ones(2, 3), device=device).device == "cpu"
+        assert tokstep.device_info(device) == tokstep.device_info()
+
+
 def test_floats_need_no_type(place, dtype):
     table = torch.randn(7, 33).to(place, dtype)
     weights = Weights(torch.nn.Parameter(table))
