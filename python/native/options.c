@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "devices.h"
 #include "weights.h"
@@ -21,12 +22,17 @@ element element_of_type(tks_type type) {
                               : UINT8;
 }
 
+/* Empty for a string that C cannot hold, and that so names nothing. */
+static const char *name_in(PyObject *string) {
+    Py_ssize_t length = 0;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &length);
+    if (!text) PyErr_Clear();
+    return text && strlen(text) == (size_t)length ? text : "";
+}
+
 bool type_from_name(PyObject *name, tks_type *type) {
     if (!PyUnicode_Check(name)) return refuse_type("type", "a name such as \"q8_0\"", name);
-    Py_ssize_t length = 0;
-    const char *text = PyUnicode_AsUTF8AndSize(name, &length);
-    if (!text) return false;
-    if (strlen(text) != (size_t)length || tks_type_from_name(text, type) != TKS_OK)
+    if (tks_type_from_name(name_in(name), type) != TKS_OK)
         return RAISE(ValueError, "type is %R, which is unknown; see tokstep.TYPES", name);
     return tks_is_weight_type(*type) ||
            RAISE(ValueError, "type is %R, which is not supported; see tokstep.TYPES", name);
@@ -43,8 +49,9 @@ bool width_of_blocks(int64_t bytes, tks_type type, int64_t block_bytes, int64_t 
 
 static bool take_choice(call_state *call, const parameter *spec, PyObject *value) {
     const bool is_text = PyUnicode_Check(value);
-    for (int32_t i = 0; is_text && spec->choices[i]; i++) {
-        if (PyUnicode_CompareWithASCIIString(value, spec->choices[i]) != 0) continue;
+    const char *text = is_text ? name_in(value) : "";
+    for (int32_t i = 0; spec->choices[i]; i++) {
+        if (strcasecmp(text, spec->choices[i]) != 0) continue;
         FIELD_OF(call, int32_t, spec->scalar) = i;
         return true;
     }

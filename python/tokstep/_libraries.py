@@ -56,7 +56,7 @@ _FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 def float_name(dtype: Any) -> str:
     """NumPy's name for any library's float dtype, or for a name such as "f16"."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    name = _FLOATS.get(name, name)
+    name = _FLOATS.get(name.lower(), name)
     if name not in _FLOATS.values():
         raise TypeError(f"dtype is {dtype}, but must be float32, float16 or bfloat16")
     return name

@@ -172,3 +172,11 @@ def test_more_rows_than_16_bits_count(device):
     y = torch.full((65539,), -1.0, device=device)
     matvec(Weights(ones, "q2_0", device=device), y.new_full((320,), 127), out=y[1:-1])
     assert y.tolist() == [-1] + [40640] * 65537 + [-1]
+
+
+def test_names_in_upper_case(place):
+    weights = Weights(random_blocks("q4_k", 5, 256), "Q4_K", place)
+    x = torch.randn(2, 256, device=place)
+    for options in {"activation": "Q8_0"}, {"activation": "FLOAT"}, {"dtype": "BF16"}:
+        lower = {keyword: name.lower() for keyword, name in options.items()}
+        require_same(matvec(weights, x, **options), matvec(weights, x, **lower))

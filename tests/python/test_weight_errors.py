@@ -70,6 +70,8 @@ BAD_VALUES = {
     """activation is 'f16', but must be "q8_0" or "float\"""": lambda x: product(
         x, activation="f16"
     ),
+    "activation is 'float\\x00'": lambda x: product(x, activation="float\0"),
+    "type is '\\udcff', which is unknown": lambda x: quantize(x, "\udcff"),
     "gate_function is 'relu'": lambda x: product(x, gate=q8(x), gate_function="relu"),
     "gate": lambda x: product(x, gate=q8(x, 4)),
     "gate_bias is given, but gate is not": lambda x: product(x, gate_bias=[0, 0, 0]),
