@@ -121,11 +121,18 @@ static bool derive_product(call_state *call) {
                  (long long)width, (long long)wanted);
 }
 
-static bool check_gate(const call_state *call) {
+static bool check_product(const call_state *call) {
     const ARGS *args = (const ARGS *)call->args;
+    const tks_type type = weights_in(call->weights[0])->info.type;
+    const bool is_quantized = call->operands->view.type == UINT8;
+    if (is_quantized && args->activation == TKS_ACTIVATION_FLOAT)
+        return RAISE(ValueError, "x holds q8_0 blocks, but activation=\"float\" takes floats");
+    if (is_quantized && tks_block_width(type) == 1)
+        return RAISE(ValueError, "x holds q8_0 blocks, but %s weights take floats",
+                     tks_type_name(type));
     return args->gate || !args->gate_bias ||
            RAISE(ValueError, "gate_bias is given, but gate is not");
 }
 
-OPERATION(matvec, matvec, .rows = AT(tokens), .derive = derive_product, .check = check_gate);
+OPERATION(matvec, matvec, .rows = AT(tokens), .derive = derive_product, .check = check_product);
 #undef ARGS

@@ -66,7 +66,8 @@ BAD_VALUES = {
     "memory is written, but overlaps blocks": into_itself,
     "x has rows of 32 elements, but weights of width 64 take 64": lambda x: product(x[:, :32]),
     "x has rows of 64 bytes of q8_0, but weights of width 64 take 68": lambda x: product(x.byte()),
-    "q8_0": lambda x: product(quantize(x), activation="float"),
+    'but activation="float" takes floats': lambda x: product(quantize(x), activation="float"),
+    "x holds q8_0 blocks, but f32 weights take floats": lambda x: matvec(Weights(x), quantize(x)),
     """activation is 'f16', but must be "q8_0" or "float\"""": lambda x: product(
         x, activation="f16"
     ),
