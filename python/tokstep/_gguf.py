@@ -99,9 +99,9 @@ class GGUF:
             raise ValueError(f"{self.path} has no tensor named {name!r}")
         type_name, shape, blocks = self.tensors[name]
         if type_name not in TYPES:
-            raise ValueError(f"{name} is {type_name}, which is not supported; see tokstep.TYPES")
+            raise ValueError(f"{name!r} is {type_name}, which is not supported; see tokstep.TYPES")
         if len(shape) not in (2, 3):
-            raise ValueError(f"{name} has shape {shape}, so it is no matrix or stack of matrices")
+            raise ValueError(f"{name!r} has shape {shape}, so it is no matrix or stack of matrices")
         return Weights(blocks, type_name, device, memory=memory)
 
     def __repr__(self) -> str:

@@ -104,8 +104,8 @@ def test_refusals(path):
     write(path)
     model = tokstep.GGUF(path)
     for name, cause in [
-        ("q5_1", "q5_1, which is not supported"),
-        ("f32", "no matrix"),
+        ("q5_1", "'q5_1' is q5_1, which is not supported"),
+        ("f32", "'f32' has shape .* no matrix"),
         ("x", "no tensor"),
     ]:
         with pytest.raises(ValueError, match=cause):
