@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "bench/data.h"
 #include "bench/model.h"
@@ -18,9 +19,8 @@ static const char usage[] =
     "  softmax/8x32000/f32           logprobs/8x32000/bf16\n"
     "  compare/8x32000/bf16          compare/8x32000/f32-bf16\n"
     "  sample/8x32000/k40-p0.9-m0.05-t0.7-mask-bias300-history2048/f32, or any of those terms\n\n"
-    "On weights, it is OPERATION/ROWSxWIDTH/TOKENS/TYPE, in any type that weights can have. A "
-    "second\n"
-    "type is that of the floats, f32 by default.\n\n"
+    "On weights, it is OPERATION/ROWSxWIDTH/TOKENS/TYPE, in any type that weights can have.\n"
+    "A second type is that of the floats, f32 by default.\n\n"
     "  matvec/4096x4096/m8/q4_k      matvec/4096x4096/m8/q4_k-bf16/float-gate\n"
     "  embed/32000x4096/m8/q6_k      unpack/4096x4096/q4_k-f16      pack/4096x4096/q4_k\n"
     "  quantize/8x4096/q8_0          dequantize/8x4096/q4_k-f16\n"
@@ -64,8 +64,8 @@ typedef struct session {
 static void open_model(session *run) {
     model_run *model = &run->model;
     const char *activation = model->activation ? model->activation : "q8_0";
-    const bool is_float_path = strcmp(activation, "float") == 0;
-    if (!is_float_path && strcmp(activation, "q8_0") != 0)
+    const bool is_float_path = strcasecmp(activation, "float") == 0;
+    if (!is_float_path && strcasecmp(activation, "q8_0") != 0)
         die("--activation is \"%s\", but must be q8_0 or float", activation);
     if (run->list.count) die("--model makes its own cases, so name none");
     if (!model->tokens) model->tokens = 1;

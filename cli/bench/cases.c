@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static const benchmark *const benchmarks[] = {
     &topk_benchmark,     &topk_merge_benchmark, &softmax_benchmark,  &sample_benchmark,
@@ -65,16 +66,28 @@ static void take_terms(const char **text, int first, int last, bench_case *shape
     for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
 }
 
+static size_t type_name_length(const char *text) { return strcspn(text, "/-"); }
+
 static bool take_type(const char **text, char separator, bool of_weights, tks_type *type) {
-    for (int i = 0; i < (of_weights ? WEIGHT_TYPES : TYPES) && **text == separator; i++) {
+    if (**text != separator) return false;
+    const size_t length = type_name_length(*text + 1);
+    for (int i = 0; i < (of_weights ? WEIGHT_TYPES : TYPES); i++) {
         const tks_type candidate = of_weights ? weight_type(i) : plan_type(i);
         const char *name = tks_type_name(candidate);
-        if (strncmp(*text + 1, name, strlen(name)) != 0) continue;
+        if (strlen(name) != length || strncasecmp(*text + 1, name, length) != 0) continue;
         *type = candidate;
-        *text += 1 + strlen(name);
+        *text += 1 + length;
         return true;
     }
     return false;
+}
+
+static void refuse_weight_type(const char *text, const char *name) {
+    char known[WEIGHT_TYPES * 16] = "", *end = known;
+    for (int i = 0; i < WEIGHT_TYPES; i++)
+        end = stpcpy(stpcpy(end, i ? ", " : ""), tks_type_name(weight_type(i)));
+    die("in %s, the type is \"%.*s\", but must be one of %s", text, (int)type_name_length(name),
+        name, known);
 }
 
 static void require_range(const char *text, const char *name, double value, double low,
@@ -146,10 +159,12 @@ static bool parse_shape(const benchmark *of, const char *text, bench_case *shape
     if (!take_number(&at, "/", &shape->rows) || !take_number(&at, "x", &shape->width)) return false;
     take_terms(&at, 0, FIRST_SUFFIX, shape);
     const bool has_type = take_type(&at, '/', of->pose != NULL, &shape->type);
+    const bool lacks_terms = of->required_terms & ~shape->given;
+    if (of->pose && !has_type && !lacks_terms && *at == '/') refuse_weight_type(text, at + 1);
     shape->second_type = default_second_type(shape);
     if (has_type && of->has_second_type) take_type(&at, '-', false, &shape->second_type);
     take_terms(&at, FIRST_SUFFIX, TERMS, shape);
-    if (*at || of->required_terms & ~shape->given || (of->pose && !has_type)) return false;
+    if (*at || lacks_terms || (of->pose && !has_type)) return false;
     require_ranges(text, shape);
     require_fitting_type(text, shape);
     shape->batch = of->terms >> TERM_TOKENS & 1 ? (int64_t)shape->terms[TERM_TOKENS] : shape->rows;
@@ -189,6 +204,8 @@ void case_list_add(case_list *list, const char *text) {
                     case_list_add_shape(list, benchmarks[i], *name);
     for (int i = 0; i < COUNT_OF(benchmarks) && list->count == before; i++)
         case_list_add_shape(list, benchmarks[i], text);
+    if (list->count == before && strstr(text, ".gguf"))
+        die("\"%s\" is no case; to time a model's matrices, put --model before it", text);
     if (list->count == before)
         die("\"%s\" is neither the start of a name in tokstep bench --list nor a shape such as "
             "topk/8x32000/k40/bf16, sample/8x32000/k40-p0.9-t0.7/f32 or matvec/4096x4096/m8/q4_k",

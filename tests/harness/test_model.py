@@ -59,7 +59,7 @@ class Model(unittest.TestCase):
 
     def test_an_output_matrix_replaces_the_embeddings(self):
         tensors = [LAYERS[0], tensor("output.weight", (32, 5), Q8_0)]
-        run = bench(tensors, "--tokens", "4", "--activation", "float")
+        run = bench(tensors, "--tokens", "4", "--activation", "FLOAT")
         self.assertIn("matvec/5x32/m4/q8_0/float", run.stdout)
         self.assertNotIn("70x32", run.stdout)
         self.assertIn("250.0 us per token", run.stdout)

@@ -25,6 +25,7 @@ lists "sample/2x9/p0.5-m1e-05-mask-history7/f16" sample/2x9/history7-mask-m1e-5-
 lists "compare/2x9/f16-f32 compare/2x9/f16 sample/2x9/f32" compare/2x9/f16-f32 compare/2x9/f16-f16 \
     sample/2x9
 lists "matvec/14336x4096/m1/q4_k" matvec/14336x4096/m1/q4_k
+lists "matvec/3x256/m1/q4_k-bf16" matvec/3x256/m1/Q4_K-BF16
 lists "matvec/4096x4096/m1/q2_0 matvec/4096x4096/m1/q4_k" matvec/4096
 lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0-bf16/planes-float \
     unpack/3x5/f16-f32
@@ -34,7 +35,7 @@ lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \
     sample/8x9/k1-k2 sample/8x9/p sample/8x9/k1- sample/8x9/k1.5 sample/8x9/f32-f16 topk_merge/8x9/k2 \
-    matvec/8x32/q4_0 matvec/8x32/m1 matvec/8x32/m1/q5_1 matvec/8x32/m1-gate/q4_0 pack/8x32/q4_0-f16 \
+    matvec/8x32/q4_0 matvec/8x32/m1 matvec/8x32/m1-gate/q4_0 pack/8x32/q4_0-f16 \
     softmax/8x32/q4_0; do
     expect 2 'nor a shape' "$tokstep" bench $shape
 done
@@ -47,6 +48,10 @@ expect 2 'rows must be from 1 to' "$tokstep" bench softmax/0x9
 expect 2 'width must be from 1 to' "$tokstep" bench softmax/1x99999999999999999999
 expect 2 'needs .* GiB, but' "$tokstep" bench softmax/2000000000x100000 --device cpu
 expect 2 'multiple of 256, the block of q4_k' "$tokstep" bench matvec/8x320/m1/q4_k
+for type in q5_1 q4_k_m; do
+    expect 2 "the type is \"$type\", but must be one of .*q4_k" "$tokstep" bench matvec/8x256/m1/$type
+done
+expect 2 'put --model before it' "$tokstep" bench model.gguf
 expect 2 'm must be from 1 to' "$tokstep" bench matvec/8x32/m0/q4_0
 expect 2 'planes needs q2_0' "$tokstep" bench matvec/8x64/m1/q4_0/planes
 expect 2 'ahead needs the Q8_0 path' "$tokstep" bench matvec/8x32/m1/f16/ahead
