@@ -1,6 +1,9 @@
 /* The matrix-vector product for `bench`, beside a read of the weights as GGUF holds them. */
-#include "check/matvec.h"
+#include <math.h>
+#include <stdlib.h>
+
 #include "bench/data.h"
+#include "check/matvec.h"
 
 static const char *const names[] = {
     "matvec/14336x4096/m1/q2_0",
@@ -42,6 +45,27 @@ static const char *const names[] = {
     NULL,
 };
 
+/* With an infinity, or sums that overflow f32, no kernel could be verified. */
+static bool has_ordinary_values(matrix weights) {
+    target reference = target_open("cpu:reference", 1);
+    matrix_solve(&weights, &reference);
+    target_close(&reference);
+    bool are_ordinary = true;
+    for (int64_t i = 0; are_ordinary && i < weights.distinct * weights.width; i++)
+        are_ordinary = fabsf(weights.values[i]) < 0x1p64F;
+    free(weights.values);
+    return are_ordinary;
+}
+
+static void take_rows(matrix *weights, const bench_case *timed, random_state *random) {
+    matrix_take_rows(weights, timed->blocks);
+    if (has_ordinary_values(*weights)) return;
+    remark("the model's weights for %s are not finite, or are huge, so random ones stand in",
+           timed->name);
+    matrix_destroy(weights);
+    matrix_draw(weights, random);
+}
+
 static problem pose(const bench_case *timed, random_state *random) {
     const matvec_options options = {
         case_matrix(timed),
@@ -54,7 +78,7 @@ static problem pose(const bench_case *timed, random_state *random) {
     data_fill_normal(posed.logits, posed.distinct * posed.width, 1, random);
     /* Low matrices give too few outputs for a steady measure of the error. */
     if (timed->blocks && timed->rows >= posed.matrices[MATVEC_WEIGHTS].distinct)
-        matrix_take_rows(&posed.matrices[MATVEC_WEIGHTS], timed->blocks);
+        take_rows(&posed.matrices[MATVEC_WEIGHTS], timed, random);
     posed.follows_place = true; /* each call has another matrix */
     return posed;
 }

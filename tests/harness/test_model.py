@@ -69,6 +69,14 @@ class Model(unittest.TestCase):
         self.assertEqual(run.returncode, 1)
         self.assertEqual([line["verified"] for line in lines(run)], [False])
 
+    def test_damaged_weights_are_not_blamed_on_the_kernel(self):
+        rows = struct.pack("<32f", *[3e38, -3e38] * 16) * 132
+        run = bench([tensor("output.weight", (32, 132), F32, rows)], "--json")
+        self.assertEqual([line["verified"] for line in lines(run)], [True, True])
+        self.assertIn("so random ones stand in", run.stderr)
+        sound = bench([tensor("output.weight", (32, 132), Q8_0, ONES * 132)])
+        self.assertEqual((sound.returncode, sound.stderr), (0, ""))
+
     def test_refusals(self):
         for tensors, options, cause in [
             (LAYERS[4:6], [], "no matrix of a supported type"),
