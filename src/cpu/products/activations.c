@@ -77,11 +77,10 @@ static void arrange_block(const layout *form, float gain, const uint8_t *block,
     UNROLL
     for (int64_t at = 0; at < GROUP; at += LANES)
         halves[at / 16] += vw_load_signed_bytes(codes + at);
-    UNROLL
-    for (int64_t at = 0; at < GROUP; at += 16) {
-        const vw ordered = reorder_columns(vw_load_table(codes + at));
-        memcpy(to->codes + at, &ordered, 16);
-    }
+    vw ordered[2] = {reorder_columns(vw_load_table(codes)),
+                     reorder_columns(vw_load_table(codes + 16))};
+    exchange_halves(form, &ordered[0], &ordered[1]);
+    memcpy(to->codes, &ordered[0], 16), memcpy(to->codes + 16, &ordered[1], 16);
     const int32_t both = vi_reduce_sum((vi)(halves[0] + (halves[1] << 16))); /* 13 bits each */
     const int32_t first = (int16_t)both, second = (both - first) / 65536;
     const int32_t sums[2] = {parts_of(form) == 1 ? first + second : first, second};

@@ -3,10 +3,10 @@
 
 void PER_ISA(fill_codebook)(const layout *form, codebook *book) {
     if (form->entries) fill_entry_table(&book->entries, form->entries);
-    const int magnitudes = form->codes == ENTRIES_OF_8 ? 4 : 8;
     for (int i = 0; i < 16 && form->levels; i++) {
-        const int level =
-            form->entries ? (i < 8 ? 1 : -1) * form->levels[i % magnitudes] : form->levels[i];
+        const int magnitudes = 1 << form->bits; /* if it has entries */
+        const int level = form->entries ? (i & magnitudes ? -1 : 1) * form->levels[i % magnitudes]
+                                        : form->levels[i];
         book->codes[i] = (uint8_t)(level + form->zero);
         book->remainders[i] = (uint8_t)(book->codes[i] - INDEX_WEIGHT * i);
     }
@@ -29,6 +29,8 @@ INLINE void decode_block(const layout *form, const char *block, const codebook *
         group_scales scales;
         decode_codes(form, 0, block, group, book, quads);
         decode_scales(form, block, group, &shared, &scales);
+        UNROLL_ALL
+        for (int i = 0; i < QUADS / 2; i++) exchange_halves(form, &quads[i], &quads[QUADS / 2 + i]);
         UNROLL_ALL
         for (int i = 0; i < QUADS; i++) tiles->levels[i] = levels_of(form, book, &scales, quads[i]);
         UNROLL_ALL

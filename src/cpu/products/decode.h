@@ -84,24 +84,23 @@ INLINE void decode_digits(const char *stored, int64_t half, vw *quads) {
     }
 }
 
-/* Leaves in each byte the number of a magnitude, and the sign in bit 3. */
+/* Leaves in each byte the number of a magnitude, and the sign just above it. With entries of 8, the
+ * top bit of each nibble stays clear, so vw_look_up needs no masks. */
 INLINE void decode_entries(const layout *form, const char *stored, const codebook *book,
                            vw *quads) {
-    vw nibbles[4];
+    const bool has_8 = form->codes == ENTRIES_OF_8;
     const vw indices[2] = {load_vector(stored, 0), load_vector(stored, 1)};
-    vw_look_up_entries(&book->entries, form->bits - 1, indices, nibbles);
-    if (form->codes == ENTRIES_OF_8) {
-        vw halves[2] = {nibbles[0], nibbles[1]};
-        vw_exchange_bytes(&halves[0], &halves[1]);
-        UNROLL_ALL
-        for (int i = 0; i < 4; i++) nibbles[i] = halves[i / 2] >> i % 2 * 2 & EACH_BYTE(0x33);
-    }
     const vw signs = load_vector(stored, form->bits - 1);
+    vw bytes[4];
+    vw_look_up_entries(&book->entries, form->bits - 1, indices, bytes);
     UNROLL_ALL
     for (int i = 0; i < 4; i++) {
-        const vw both = nibbles[i] | (signs << (3 - i) & EACH_BYTE(0x88));
-        quads[quad_in_nibbles(form, i, 0)] = both & EACH_BYTE(15);
-        quads[quad_in_nibbles(form, i, 1)] = both >> 4 & EACH_BYTE(15);
+        const vw magnitudes = has_8 ? bytes[i / 2] >> i % 2 * 2 & EACH_BYTE(0x33) : bytes[i];
+        const vw own_signs = i <= form->bits ? signs << (form->bits - i) : signs >> 1;
+        const vw both = magnitudes | (own_signs & EACH_BYTE(0x11U << form->bits));
+        const uint32_t mask = has_8 ? UINT32_MAX : EACH_BYTE(15);
+        quads[quad_in_nibbles(form, i, 0)] = both & mask;
+        quads[quad_in_nibbles(form, i, 1)] = both >> 4 & mask;
     }
 }
 

@@ -155,6 +155,12 @@ static const uint8_t column_order[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14,
 
 INLINE vw reorder_columns(vw bytes) { return vw_look_up(bytes, vw_load_table(column_order)); }
 
+/* An entry of 8 weights comes apart into the same byte of both halves, so that layout's columns are
+ * in this further order. It too undoes itself. */
+INLINE void exchange_halves(const layout *form, vw *first, vw *second) {
+    if (form->codes == ENTRIES_OF_8) vw_exchange_bytes(first, second);
+}
+
 /* In each byte, `bits` bits at bit `from` of a stored vector go to bit `to` of a quad. */
 typedef struct piece {
     int8_t quad, vector, from, to, bits;

@@ -24,7 +24,7 @@ INLINE void stage_codes(const layout *form, const tks_group *group, uint8_t *to)
     } else if (form->codes == DIGITS) {
         for (int64_t i = 0; i < 4; i++) memcpy(to + 2 * i, &tks_iq1_entries[group->entries[i]], 2);
     } else {
-        /* A word's even bytes are looked up together, and then its odd ones. */
+        /* Entries of 8 go where exchange_halves puts their columns. */
         for (int i = 0; i < 4 * (form->bits - 1); i++)
             to[form->codes == ENTRIES_OF_8 ? i % 2 * 2 + i / 2 : i] = (uint8_t)group->entries[i];
         memcpy(to + 4 * (int64_t)(form->bits - 1), &group->signs, 4);
@@ -125,6 +125,7 @@ static void encode_entries(const layout *form, const vw *staged, char *to) {
         const vw eights = (sixteen | sixteen << 8) & 0x00ff00ff;
         columns[half] = eights | eights << 4;
     }
+    exchange_halves(form, &columns[0], &columns[1]);
     for (int bit = 0; bit < 8; bit++) {
         const int quad = quad_in_nibbles(form, bit % 4, bit / 4);
         signs |= (columns[quad / 4] >> quad % 4 & EACH_BYTE(1)) << bit;

@@ -13,9 +13,9 @@ enum {
     PREFETCH_BYTES = 28 * sizeof(vf) /* how far ahead in each */
 };
 
-/* A token's group on the Q8_0 path, in column_order. A layout's parts each have an offset: the sum
- * of their codes where it has minimums, or else that times the scale and times -zero. Where codes
- * are lifted, these make up for it by powers of two, which changes no result. */
+/* A token's group on the Q8_0 path, in the layout's order of columns. Each part has an offset: the
+ * sum of their codes where it has minimums, or else that times the scale and times -zero. Where
+ * codes are lifted, these make up for it by powers of two, which changes no result. */
 typedef struct quantized_group {
     int8_t codes[GROUP];
     float scale, offsets[2], unused;

@@ -56,8 +56,8 @@ INLINE vw vw_max_signed(vw a, vw b);
 INLINE vw vw_multiply_high(vw x, uint16_t factor); /* the upper half of each 16 bits' product */
 INLINE void vw_transpose(vw x[LANES]);
 
-/* 16 bytes, repeated; and for each byte of `indices`, all below 16, that byte of its 16 in `table`.
- */
+/* 16 bytes, repeated; and for each byte of `indices`, the byte of its 16 in `table` that its low
+ * four bits name. Its top bit must be clear. */
 INLINE vw vw_load_table(const void *from);
 INLINE vw vw_look_up(vw table, vw indices);
 
