@@ -6,7 +6,7 @@
 
 #include "check/ledger.h"
 
-enum { ROTATION_BYTES = 200 << 20, WINDOW_BYTES = 4 << 20 };
+enum { ROTATION_BYTES = 200 << 20, ROTATION_CACHES = 4, WINDOW_BYTES = 4 << 20 };
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -55,6 +55,13 @@ static size_t counted_bytes(const rotation *slots) {
     return own > slots->input_bytes / 2 ? own : slots->input_bytes / 2;
 }
 
+/* A server's cache may hold all of ROTATION_BYTES, but never a model's weights. */
+static size_t rotation_bytes(const rotation *slots) {
+    const bool reads_weights = slots->timed->of->floor == FLOOR_READS_WEIGHTS;
+    const size_t caches = ROTATION_CACHES * (size_t)slots->on->info.cache_bytes;
+    return reads_weights && caches > ROTATION_BYTES ? caches : ROTATION_BYTES;
+}
+
 static matrix stack_of(const rotation *slots, int index) {
     matrix stack = slots->posed->matrices[index];
     if (!slots->timed->of->gathers_rows) stack.experts = slots->count;
@@ -87,7 +94,8 @@ rotation rotation_plan(target *on, const bench_case *timed, const problem *posed
         if (is_input(&slots, i) || written >> i & 1) slot_bytes += (double)bytes;
     }
     slots.floor_bytes = floor_bytes(&slots);
-    slots.count = smaller((int64_t)((ROTATION_BYTES - 1) / counted_bytes(&slots) + 1), max_count);
+    slots.count =
+        smaller((int64_t)((rotation_bytes(&slots) - 1) / counted_bytes(&slots) + 1), max_count);
     const double sources = (double)sources_bytes(&slots);
     const double total = slot_bytes * (double)slots.count + sources +
                          fmax(sources, (double)floor_slot_bytes(&slots) * (double)slots.count) +
