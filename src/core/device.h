@@ -2,6 +2,8 @@
 #ifndef TKS_CORE_DEVICE_H
 #define TKS_CORE_DEVICE_H
 
+#include <stdbool.h>
+
 #include <tokstep/tokstep.h>
 
 #include "core/status.h"
@@ -38,6 +40,7 @@ typedef struct tks_kernels {
     size_t (*matvec_workspace)(const tks_device *device, const tks_matvec_args *args);
     tks_status (*matvec)(const tks_exec *exec, const tks_matvec_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
+    bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;
 
 /* The services behind <tokstep/runtime.h>. The graph functions are all null where there are none.

@@ -11,14 +11,21 @@ function(tokstep_add_objects target isa flags)
   endforeach()
 endfunction()
 
-# The kernels of packed weights may need more than the others, and are installed only where it is.
+# The integer product is compiled once more, for processors with dot products of bytes. A compiler
+# that lacks those gives the same kernel twice.
+include(CheckCCompilerFlag)
 function(tokstep_add_isa isa)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS;PRODUCT_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" DOTS FLAGS)
   tokstep_add_objects(tokstep_${isa} ${isa} "${arg_FLAGS}" adjust.c compare.c floor.c install.c
-    logprobs.c pool.c sample.c sample_passes.c select.c softmax.c softmax_narrow.c sort.c topk.c)
-  tokstep_add_objects(tokstep_${isa}_products ${isa} "${arg_FLAGS};${arg_PRODUCT_FLAGS}"
+    logprobs.c pool.c sample.c sample_passes.c select.c softmax.c softmax_narrow.c sort.c topk.c
     products/activations.c products/decode.c products/expand.c products/float_product.c
     products/integer_product.c products/matvec.c products/pack.c)
+  check_c_compiler_flag(${arg_DOTS} TOKSTEP_HAS_DOTS_${isa})
+  if(TOKSTEP_HAS_DOTS_${isa})
+    list(APPEND arg_FLAGS ${arg_DOTS})
+  endif()
+  tokstep_add_objects(tokstep_${isa}_dots ${isa} "${arg_FLAGS}" products/integer_product.c)
+  target_compile_definitions(tokstep_${isa}_dots PRIVATE TKS_WITH_DOTS)
 endfunction()
 
 # Lets the compiler vectorize the penalties' one definition, which has branches. No value changes.
@@ -31,7 +38,7 @@ if(TOKSTEP_SIMD AND TOKSTEP_TARGETS_X86_64)
   target_sources(tokstep_objects PRIVATE x86.c)
   target_compile_definitions(tokstep_objects PRIVATE TKS_WITH_X86)
   set(avx2_flags -mavx2 -mfma -mf16c -mpopcnt)
-  tokstep_add_isa(avx2 FLAGS ${avx2_flags})
+  tokstep_add_isa(avx2 FLAGS ${avx2_flags} DOTS -mavxvnni)
   tokstep_add_isa(avx512 FLAGS ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-    PRODUCT_FLAGS -mavx512vnni)
+    DOTS -mavx512vnni)
 endif()

@@ -13,8 +13,6 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->compare_workspace = PER_ISA(compare_workspace);
     kernels->compare = PER_ISA(compare);
     kernels->floor = PER_ISA(floor);
-    /* Otherwise the tier below keeps all that know the packed form. */
-    if (!PER_ISA(has_products)()) return;
     kernels->quantize_q8_0 = PER_ISA(quantize_q8_0);
     kernels->matrix_bytes = PER_ISA(matrix_bytes);
     kernels->pack = PER_ISA(pack);
@@ -22,4 +20,5 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->unpack = PER_ISA(unpack);
     kernels->matvec_workspace = PER_ISA(matvec_workspace);
     kernels->matvec = PER_ISA(matvec);
+    kernels->has_dots = PER_ISA(has_dots)();
 }

@@ -26,7 +26,13 @@ bool tks_cpu_has_avx512(void) {
                     STATE_AVX | STATE_AVX512);
 }
 
-bool tks_cpu_has_products_avx512(void) {
+bool tks_cpu_has_dots_avx2(void) {
+    enum { AVX_VNNI = 1 << 4 }; /* which older compilers do not name */
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && has_all(eax, AVX_VNNI);
+}
+
+bool tks_cpu_has_dots_avx512(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ecx, bit_AVX512VNNI);
 }

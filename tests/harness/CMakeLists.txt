@@ -11,6 +11,16 @@ if(NOT TOKSTEP_LINKER_WRAPS)
   return()
 endif()
 
+if(TOKSTEP_SIMD AND TOKSTEP_TARGETS_X86_64 AND NOT TOKSTEP_SANITIZE)
+  add_executable(tokstep_without_dots ${PROJECT_SOURCE_DIR}/cli/main.c without_dots.c)
+  target_link_libraries(tokstep_without_dots PRIVATE tokstep_commands)
+  foreach(isa avx2 avx512)
+    target_link_options(tokstep_without_dots PRIVATE LINKER:--wrap=tks_cpu_has_dots_${isa})
+    tokstep_add_test(harness.without_dots.${isa} sh ${CMAKE_CURRENT_SOURCE_DIR}/without_dots.sh
+      $<TARGET_FILE:tokstep_without_dots> cpu:${isa})
+  endforeach()
+endif()
+
 # The real commands, with the linker steering their calls through a pretend GPU that can misbehave.
 add_executable(tokstep_faulty ${PROJECT_SOURCE_DIR}/cli/main.c faults.c pretend_gpu.c
   product_faults.c sampling_faults.c)

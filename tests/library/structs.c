@@ -37,8 +37,7 @@ _Static_assert(offsetof(tks_embed_args, ids_type) == 40 && offsetof(tks_embed_ar
 _Static_assert(offsetof(tks_unpack_args, first_row) == 32 &&
                    offsetof(tks_unpack_args, reserved) == 60,
                "tks_unpack_args changed");
-_Static_assert(offsetof(tks_matvec_args, gate) == 56 &&
-                   offsetof(tks_matvec_args, width) == 120,
+_Static_assert(offsetof(tks_matvec_args, gate) == 56 && offsetof(tks_matvec_args, width) == 120,
                "tks_matvec_args changed");
 _Static_assert(offsetof(tks_floor_args, bytes) == 24, "tks_floor_args changed");
 _Static_assert(offsetof(tks_exec, flags) == 40, "tks_exec changed");

@@ -125,13 +125,11 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
     }
 }
 
-static void multiply(const product *job, const panel *rows, int64_t first_block, int64_t end_block,
-                     vf *sums) {
+void PER_ISA(multiply_floats)(const product *job, const panel *rows, int64_t first_block,
+                              int64_t end_block, vf *sums) {
     const tks_type type = job->args->weights->type;
     if (tks_type_is_float(type))
         WITH_TYPE(type, multiply_panel, job, rows, first_block, end_block, sums);
     else
         multiply_panel(TILES, job, rows, first_block, end_block, sums);
 }
-
-panel_kernel PER_ISA(float_kernel)(const product *job) { return multiply; }

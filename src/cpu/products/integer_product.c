@@ -183,8 +183,14 @@ INLINE void multiply_panel(const layout *form, bool is_lone, const product *job,
     }
 CODE_LAYOUTS(DEFINE_KERNEL)
 
-panel_kernel PER_ISA(integer_kernel)(const product *job) {
+#ifdef TKS_WITH_DOTS
+#define KERNEL_OF PER_ISA(integer_kernel_with_dots)
+#else
+#define KERNEL_OF PER_ISA(integer_kernel)
+#endif
+
+panel_kernel KERNEL_OF(layout_number number) {
 #define KERNEL(name, ...) multiply_##name,
     static const panel_kernel kernels[] = {CODE_LAYOUTS(KERNEL)};
-    return kernels[job->number];
+    return kernels[number];
 }

@@ -15,13 +15,17 @@ typedef union panel_sums {
     float lanes[PASS_TOKENS * STREAMS * LANES];
 } panel_sums;
 
+static panel_kernel kernel_of(const product *job) {
+    if (job->args->activation == TKS_ACTIVATION_FLOAT) return PER_ISA(multiply_floats);
+    return job->has_dots ? PER_ISA(integer_kernel_with_dots)(job->number)
+                         : PER_ISA(integer_kernel)(job->number);
+}
+
 static void sum_panel(const product *job, const tks_weights *weights, const int64_t strips[STREAMS],
                       int64_t count, panel_sums *sums) {
     const tks_matvec_args *args = job->args;
     const layout *form = &layouts[job->number];
-    const panel_kernel kernel = args->activation == TKS_ACTIVATION_Q8_0
-                                    ? PER_ISA(integer_kernel)(job)
-                                    : PER_ISA(float_kernel)(job);
+    const panel_kernel kernel = kernel_of(job);
     const int64_t blocks = strip_blocks(form, weights->width), step = SEGMENT_GROUPS / form->groups;
     const int64_t lanes = stored_tokens(args->activation, job->tokens) * STREAMS * LANES;
     const int64_t bytes = strip_bytes(form, weights->width);
@@ -116,8 +120,9 @@ size_t PER_ISA(matvec_workspace)(const tks_device *device, const tks_matvec_args
 tks_status PER_ISA(matvec)(const tks_exec *exec, const tks_matvec_args *args) {
     const tks_device *device = exec->device;
     const tks_weights *weights = args->weights;
-    shared_product all = {.job = {args, .number = layout_of(weights)},
-                          .strips = divide_up(weights->rows, LANES)};
+    shared_product all = {
+        .job = {args, .number = layout_of(weights), .has_dots = device->kernels.has_dots},
+        .strips = divide_up(weights->rows, LANES)};
     product *job = &all.job;
     const layout *form = &layouts[job->number];
     const int64_t groups = strip_blocks(form, weights->width) * form->groups;

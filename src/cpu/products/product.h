@@ -29,6 +29,7 @@ typedef struct product {
     const tks_matvec_args *args;
     int64_t first_token, tokens; /* at most PASS_TOKENS */
     layout_number number;
+    bool has_dots;
     void *activations; /* [groups, stored_tokens] of the path's groups; zeros fill the last block */
     codebook book;
 } product;
@@ -54,7 +55,11 @@ typedef struct panel {
 typedef void (*panel_kernel)(const product *job, const panel *rows, int64_t first_block,
                              int64_t end_block, vf *sums);
 
-panel_kernel PER_ISA(integer_kernel)(const product *job);
-panel_kernel PER_ISA(float_kernel)(const product *job);
+/* The Q8_0 path has a kernel for each layout, in two compilations that give the same bits. */
+panel_kernel PER_ISA(integer_kernel)(layout_number number);
+panel_kernel PER_ISA(integer_kernel_with_dots)(layout_number number);
+
+void PER_ISA(multiply_floats)(const product *job, const panel *rows, int64_t first_block,
+                              int64_t end_block, vf *sums);
 
 #endif

@@ -1,9 +1,8 @@
-/* cpu/products/words.h for AVX2. */
+/* cpu/products/words.h for AVX2, with or without AVX-VNNI. */
 #ifndef TKS_CPU_SIMD_AVX2_WORDS_H
 #define TKS_CPU_SIMD_AVX2_WORDS_H
 
-/* Two products of bytes meet in 16 bits, where they would saturate. */
-enum { REGISTERS = 16, DOT_LARGEST_CODE = 128 };
+enum { REGISTERS = 16 };
 
 INLINE vw vw_load_bytes(const void *from) {
     return (vw)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
@@ -102,7 +101,20 @@ INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *in
     }
 }
 
-/* Partial sums are two of 16 bits to a word. */
+#ifdef __AVXVNNI__
+enum { DOT_LARGEST_CODE = 255 };
+
+INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
+
+INLINE vw vw_dot(vw partial, vw codes, vw x) {
+    return (vw)_mm256_dpbusd_avx_epi32((vi)partial, (vi)codes, (vi)x);
+}
+
+INLINE vw vw_end_dot(vw partial, int weight) { return partial * (uint32_t)weight; }
+#else
+/* Partial sums are two of 16 bits to a word, and must not saturate. */
+enum { DOT_LARGEST_CODE = 128 };
+
 INLINE int longest_dot(int largest) { return DOT_LARGEST_CODE / largest; }
 
 INLINE vw vw_dot(vw partial, vw codes, vw x) {
@@ -112,5 +124,6 @@ INLINE vw vw_dot(vw partial, vw codes, vw x) {
 INLINE vw vw_end_dot(vw partial, int weight) {
     return (vw)_mm256_madd_epi16((vi)partial, _mm256_set1_epi16((short)weight));
 }
+#endif
 
 #endif

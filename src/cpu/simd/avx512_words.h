@@ -1,8 +1,8 @@
-/* cpu/products/words.h for AVX-512 with VNNI. */
+/* cpu/products/words.h for AVX-512, with or without VNNI. */
 #ifndef TKS_CPU_SIMD_AVX512_WORDS_H
 #define TKS_CPU_SIMD_AVX512_WORDS_H
 
-enum { REGISTERS = 32, DOT_LARGEST_CODE = 255 };
+enum { REGISTERS = 32 };
 
 INLINE vw vw_load_bytes(const void *from) {
     return (vw)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
@@ -79,6 +79,9 @@ INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *in
     }
 }
 
+#ifdef __AVX512VNNI__
+enum { DOT_LARGEST_CODE = 255 };
+
 INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
 
 INLINE vw vw_dot(vw partial, vw codes, vw x) {
@@ -87,5 +90,24 @@ INLINE vw vw_dot(vw partial, vw codes, vw x) {
 
 INLINE vw vw_end_dot(vw partial, int weight) { return partial * (uint32_t)weight; }
 INLINE vw vw_pin(vw x) { return x; } /* There is nothing to regroup, and registers to spare. */
+#else
+/* Partial sums are two of 16 bits to a word, and must not saturate. */
+enum { DOT_LARGEST_CODE = 128 };
+
+INLINE int longest_dot(int largest) { return DOT_LARGEST_CODE / largest; }
+
+INLINE vw vw_dot(vw partial, vw codes, vw x) {
+    return (vw)_mm512_add_epi16((vi)partial, _mm512_maddubs_epi16((vi)codes, (vi)x));
+}
+
+INLINE vw vw_end_dot(vw partial, int weight) {
+    return (vw)_mm512_madd_epi16((vi)partial, _mm512_set1_epi16((short)weight));
+}
+
+INLINE vw vw_pin(vw x) {
+    __asm__ volatile("" : "+v"(x));
+    return x;
+}
+#endif
 
 #endif
