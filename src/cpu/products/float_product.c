@@ -1,15 +1,16 @@
 /* The float path. Each row's sum takes its columns in order, so the processor's parallelism comes
- * from several strips and tokens at once, and each weight that is converted serves four tokens.
+ * from several strips and tokens at once, and each weight that is converted serves them all.
  */
 #include "cpu/products/product.h"
 
 enum {
-    TILE_STRIPS = REGISTERS / 2 / FLOAT_TILE_TOKENS, /* whose sums fill half the registers */
-    TILES = -1                                       /* in place of a float type */
+    TILE_SUMS = REGISTERS / 2,
+    WIDE_TOKENS = TILE_SUMS / 2, /* by two strips: with one, a broadcast would serve one product */
+    TILES = -1                   /* in place of a float type */
 };
 
 typedef struct sum_tile {
-    vf sums[FLOAT_TILE_TOKENS][STREAMS];
+    vf sums[WIDE_TOKENS][STREAMS];
 } sum_tile;
 
 /* Where a pass over a block of floats prefetches, from the block's start, and how far that moves
@@ -88,13 +89,27 @@ INLINE void add_block(tks_type type, int strips, int tokens, const layout *form,
         sums[i / strips * STREAMS + i % strips] = kept.sums[i / strips][i % strips];
 }
 
+/* Adds a block for all strips and tokens, in passes of `tile_tokens`. */
+INLINE void add_passes(tks_type type, int tile_tokens, const layout *form,
+                       const char *const *blocks, int64_t strips, const float_group *x,
+                       int64_t tokens, vf *sums) {
+    const int tile_strips = TILE_SUMS / tile_tokens;
+    const uint32_t bytes = (uint32_t)block_bytes(form), passes = (uint32_t)(tokens / tile_tokens);
+    const int64_t share = bytes / passes;
+    lookahead ahead = {PREFETCH_BYTES + (bytes - share), LINE_BYTES / passes};
+    for (int64_t token = 0; token < tokens; token += tile_tokens, ahead.offset += share) {
+        for (int64_t s = 0; s < strips; s += tile_strips)
+            add_block(type, tile_strips, tile_tokens, form, blocks + s, ahead, x + token, tokens,
+                      sums + token * STREAMS + s);
+    }
+}
+
 INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
                            int64_t first_block, int64_t end_block, vf *sums) {
     const layout *form = &layouts[job->number];
     const block_decoder decode = PER_ISA(decoder_of)(job->number);
     const int64_t tokens = stored_tokens(TKS_ACTIVATION_FLOAT, job->tokens);
-    const int64_t bytes = block_bytes(form), passes = divide_up(tokens, FLOAT_TILE_TOKENS);
-    const int64_t share = bytes / passes, step = LINE_BYTES / passes;
+    const int64_t bytes = block_bytes(form);
     tile tiles[STREAMS][WIDE_GROUPS];
     for (int64_t index = first_block; index < end_block; index++) {
         const float_group *x =
@@ -108,19 +123,16 @@ INLINE void multiply_panel(tks_type type, const product *job, const panel *rows,
             blocks[s] = (const char *)tiles[s];
         }
         if (tokens == 1) {
-            const int strips =
-                type == TILES ? TILE_STRIPS : STREAMS; /* scales need registers too */
+            /* Scales need registers too. */
+            const int strips = type == TILES ? TILE_SUMS / FLOAT_TILE_TOKENS : STREAMS;
             ROLLED
             for (int64_t s = 0; s < rows->count; s += strips)
                 add_block(type, strips, 1, form, blocks + s,
                           (lookahead){PREFETCH_BYTES, LINE_BYTES}, x, 1, sums + s);
-            continue;
-        }
-        lookahead ahead = {PREFETCH_BYTES + bytes - share, step};
-        for (int64_t token = 0; token < tokens; token += FLOAT_TILE_TOKENS, ahead.offset += share) {
-            for (int64_t s = 0; s < rows->count; s += TILE_STRIPS)
-                add_block(type, TILE_STRIPS, FLOAT_TILE_TOKENS, form, blocks + s, ahead, x + token,
-                          tokens, sums + token * STREAMS + s);
+        } else if ((int)WIDE_TOKENS > FLOAT_TILE_TOKENS && tokens % WIDE_TOKENS == 0) {
+            add_passes(type, WIDE_TOKENS, form, blocks, rows->count, x, tokens, sums);
+        } else {
+            add_passes(type, FLOAT_TILE_TOKENS, form, blocks, rows->count, x, tokens, sums);
         }
     }
 }

@@ -8,7 +8,7 @@
 
 enum {
     PASS_TOKENS = 16,
-    FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once */
+    FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once, at least */
     STREAMS = 4, /* a core reads a third faster from several distant places than from one */
     PREFETCH_BYTES = 28 * sizeof(vf) /* how far ahead in each */
 };
