@@ -8,8 +8,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
-# What is tested is the packaging, and optimising would take most of the time.
-export CMAKE_ARGS="${CMAKE_ARGS:-} -DCMAKE_C_FLAGS_RELEASE=-O0" PIP_DISABLE_PIP_VERSION_CHECK=1
+# What is tested is the packaging, and optimising or the SIMD kernels would take most of the time.
+export CMAKE_ARGS="${CMAKE_ARGS:-} -DCMAKE_C_FLAGS_RELEASE=-O0 -DTOKSTEP_SIMD=OFF"
+export PIP_DISABLE_PIP_VERSION_CHECK=1
 
 cat >use.py <<'END'
 import importlib.metadata
@@ -45,12 +46,16 @@ install_and_use() {
 
 python3 -m venv --without-pip venv
 TOKSTEP_CUDA=OFF python3 -m build --outdir dist "$root" >log 2>&1 || { cat log && exit 1; }
+tar -tf dist/tokstep-*.tar.gz | cut -d/ -f2- >packaged
+if git -C "$root" ls-files cmake include python src | grep -Fvx -f packaged; then
+    echo "the sdist lacks those files" >&2 && exit 1
+fi
 install_and_use dist/tokstep-*-abi3-*.whl cpu
 mypy --strict --python-executable venv/bin/python use.py
 pip uninstall --yes tokstep
 
-# One architecture, left as PTX, is the quickest to compile. The wheel had the SIMD kernels.
-export CUDAARCHS=80-virtual CMAKE_ARGS="$CMAKE_ARGS -DTOKSTEP_SIMD=OFF"
+# One architecture, left as PTX, is the quickest to compile.
+export CUDAARCHS=80-virtual
 expected=cpu
 if [ "${TOKSTEP_CUDA:-}" != OFF ] && command -v nvcc >/dev/null; then expected=cuda; fi
 install_and_use "git+file://$root" $expected
