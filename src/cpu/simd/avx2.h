@@ -44,16 +44,19 @@ INLINE vf vf_where_allowed(uint32_t bits, int first, vf x) {
                             (vf)_mm256_sllv_epi32(_mm256_set1_epi32((int)bits), to_sign));
 }
 
-/* The numbers of the bits that are set in m, lowest first, in four bits each. */
-#define PUSH(m, i, rest) ((rest) << 4 * ((m) >> (i)&1) | ((m) >> (i)&1) * (i))
-#define PUSH_4(m, i, rest) PUSH(m, i, PUSH(m, (i) + 1, PUSH(m, (i) + 2, PUSH(m, (i) + 3, rest))))
-#define ORDER(m) PUSH_4(m, 0, PUSH_4(m, 4, 0))
-#define ORDERS_4(m) ORDER(m), ORDER((m) + 1), ORDER((m) + 2), ORDER((m) + 3)
-#define ORDERS_16(m) ORDERS_4(m), ORDERS_4((m) + 4), ORDERS_4((m) + 8), ORDERS_4((m) + 12)
-#define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
+/* Each value of the low four flags, under the lanes that the high four name. */
+#define UNDER(high)                                                                                \
+    (high), (high) << 4, (high) << 4 | 0x1, (high) << 8 | 0x10, (high) << 4 | 0x2,                 \
+        (high) << 8 | 0x20, (high) << 8 | 0x21, (high) << 12 | 0x210, (high) << 4 | 0x3,           \
+        (high) << 8 | 0x30, (high) << 8 | 0x31, (high) << 12 | 0x310, (high) << 8 | 0x32,          \
+        (high) << 12 | 0x320, (high) << 12 | 0x321, (high) << 16 | 0x3210
 
 INLINE int64_t vf_store_flagged(float *to, vf x, uint32_t flags) {
-    static const int32_t orders[] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
+    /* The flagged lanes' numbers, lowest first, in four bits each. */
+    static const int32_t orders[] = {UNDER(0x0),  UNDER(0x4),   UNDER(0x5),   UNDER(0x54),
+                                     UNDER(0x6),  UNDER(0x64),  UNDER(0x65),  UNDER(0x654),
+                                     UNDER(0x7),  UNDER(0x74),  UNDER(0x75),  UNDER(0x754),
+                                     UNDER(0x76), UNDER(0x764), UNDER(0x765), UNDER(0x7654)};
     const vi order = _mm256_srlv_epi32(_mm256_set1_epi32(orders[flags]),
                                        _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
     _mm256_storeu_ps(to, _mm256_permutevar8x32_ps(x, order));
