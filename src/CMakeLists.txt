@@ -1,12 +1,12 @@
 # The library: one set of objects, linked once shared and once static.
 add_library(tokstep_objects OBJECT
   core/blocks.c core/host.c core/parallel.c core/status.c core/types.c
-  ops/arguments.c ops/compare.c ops/convert.c ops/device.c ops/floor.c ops/logprobs.c ops/matvec.c
-  ops/quantize.c ops/rows.c ops/runtime.c ops/sample.c ops/softmax.c ops/topk.c ops/topk_merge.c
-  ops/weights.c
-  reference/backend.c reference/compare.c reference/floor.c reference/logprobs.c reference/matvec.c
-  reference/quantize.c reference/sample.c reference/softmax.c reference/topk.c
-  reference/topk_merge.c reference/weights.c)
+  ops/arguments.c ops/combine.c ops/compare.c ops/convert.c ops/device.c ops/experts.c ops/floor.c
+  ops/logprobs.c ops/matvec.c ops/products.c ops/quantize.c ops/route.c ops/rows.c ops/runtime.c
+  ops/sample.c ops/softmax.c ops/topk.c ops/topk_merge.c ops/weights.c
+  reference/backend.c reference/combine.c reference/compare.c reference/experts.c reference/floor.c
+  reference/logprobs.c reference/matvec.c reference/quantize.c reference/route.c reference/sample.c
+  reference/softmax.c reference/topk.c reference/topk_merge.c reference/weights.c)
 target_sources(tokstep_objects PRIVATE
   formats/gguf/header.c formats/gguf/lookup.c formats/gguf/names.c formats/gguf/open.c
   formats/gguf/placement.c formats/gguf/values.c formats/unicode.c)

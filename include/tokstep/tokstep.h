@@ -14,10 +14,12 @@
 
 #include <tokstep/base.h>
 #include <tokstep/device.h>
+#include <tokstep/experts.h>
 #include <tokstep/floor.h>
 #include <tokstep/gguf.h>
 #include <tokstep/matvec.h>
 #include <tokstep/quantize.h>
+#include <tokstep/route.h>
 #include <tokstep/runtime.h>
 #include <tokstep/sample.h>
 #include <tokstep/score.h>

@@ -39,6 +39,14 @@ typedef struct tks_kernels {
     /* `activation` is the path to take: TKS_ACTIVATION_FLOAT whenever the weights are floats. */
     size_t (*matvec_workspace)(const tks_device *device, const tks_matvec_args *args);
     tks_status (*matvec)(const tks_exec *exec, const tks_matvec_args *args);
+    /* `groups` is 1, or more than `top_groups`. */
+    tks_status (*route)(const tks_exec *exec, const tks_route_args *args);
+    tks_status (*combine)(const tks_exec *exec, const tks_combine_args *args);
+    /* Gets only a pass's tokens, k and the stacks' shapes, and answers for any types and experts.
+     */
+    size_t (*experts_workspace)(const tks_device *device, const tks_experts_args *args);
+    /* Gets one pass. `activation` is the caller's: see tks_path_of. */
+    tks_status (*experts)(const tks_exec *exec, const tks_experts_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;

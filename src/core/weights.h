@@ -4,7 +4,9 @@
 
 #include <stdbool.h>
 
-#include <tokstep/weights.h>
+#include <tokstep/matvec.h>
+
+#include "core/types.h"
 
 struct tks_weights {
     const tks_device *device;
@@ -18,6 +20,15 @@ struct tks_weights {
 
 static inline char *tks_matrix(const tks_weights *weights, int64_t expert) {
     return weights->data + (size_t)expert * weights->matrix_bytes;
+}
+
+static inline bool tks_have_one_type(const tks_weights *a, const tks_weights *b) {
+    return a->type == b->type && a->has_f32_scales == b->has_f32_scales;
+}
+
+/* Float weights have no integer product. */
+static inline tks_activation tks_path_of(const tks_weights *weights, tks_activation asked) {
+    return tks_type_is_float(weights->type) ? TKS_ACTIVATION_FLOAT : asked;
 }
 
 #endif

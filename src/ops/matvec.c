@@ -1,8 +1,6 @@
-#include <inttypes.h>
-
 #include "core/types.h"
 #include "core/weights.h"
-#include "ops/arguments.h"
+#include "ops/products.h"
 
 static const tks_matvec_args defaults = {.tokens = 1,
                                          .x_type = TKS_F32,
@@ -17,46 +15,24 @@ static const tks_layout layout = {"tks_matvec_args", &defaults, sizeof defaults,
 
 void tks_matvec_init(tks_matvec_args *args, size_t size) { tks_struct_init(&layout, args, size); }
 
-static const char *type_of(const tks_weights *weights) {
-    return weights->has_f32_scales ? "q2_0 with f32 scales" : tks_type_name(weights->type);
-}
-
 static tks_status check_gate(const tks_device *device, const tks_matvec_args *args) {
     const tks_weights *gate = args->gate, *up = args->weights;
     TKS_TRY(tks_check_range("gate_function", args->gate_function, TKS_SILU, TKS_GELU_TANH));
     if (!gate)
         return args->gate_bias ? TKS_FAIL(TKS_INVALID_ARGUMENT, "gate_bias needs a gate") : TKS_OK;
     TKS_TRY(tks_check_weights("gate", gate, device));
-    if (gate->rows != up->rows || gate->width != up->width || gate->experts != up->experts)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "gate is %" PRId64 " x %" PRId64 " x %" PRId64 ", but weights is %" PRId64
-                        " x %" PRId64 " x %" PRId64 " (experts x rows x width)",
-                        gate->experts, gate->rows, gate->width, up->experts, up->rows, up->width);
-    if (gate->type != up->type || gate->has_f32_scales != up->has_f32_scales)
+    TKS_TRY(tks_check_gate_shape(gate, "weights", up));
+    if (!tks_have_one_type(gate, up))
         return TKS_FAIL(TKS_UNSUPPORTED, "gate is %s, but must have the type of weights, %s",
-                        type_of(gate), type_of(up));
+                        tks_weights_type_name(gate), tks_weights_type_name(up));
     return TKS_OK;
-}
-
-static tks_status choose_path(tks_matvec_args *args) {
-    TKS_TRY(
-        tks_check_range("activation", args->activation, TKS_ACTIVATION_Q8_0, TKS_ACTIVATION_FLOAT));
-    if (tks_type_is_float(args->weights->type)) args->activation = TKS_ACTIVATION_FLOAT;
-    if (tks_type_is_float(args->x_type)) return TKS_OK;
-    if (args->x_type != TKS_Q8_0)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "x_type is %d, but must be TKS_F32, TKS_F16, TKS_BF16 or TKS_Q8_0",
-                        args->x_type);
-    if (args->activation == TKS_ACTIVATION_Q8_0) return TKS_OK;
-    return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                    "x_type is q8_0, but this product of %s weights takes the float path",
-                    type_of(args->weights));
 }
 
 static tks_status check_args(const tks_device *device, tks_matvec_args *args) {
     TKS_TRY(tks_check_weights("weights", args->weights, device));
     TKS_TRY(check_gate(device, args));
-    TKS_TRY(choose_path(args));
+    TKS_TRY(tks_check_activations(args->weights, args->activation, args->x_type));
+    args->activation = tks_path_of(args->weights, args->activation);
     TKS_TRY(tks_check_type("y_type", args->y_type));
     TKS_TRY(tks_check_range("tokens", args->tokens, 0, TKS_MAX_ROWS));
     TKS_TRY(tks_check_range("expert", args->expert, 0, args->weights->experts - 1));
@@ -77,12 +53,8 @@ static tks_status check_pointers(const tks_matvec_args *args) {
     };
     TKS_TRY(TKS_CHECK_OPERANDS(operands));
     if (args->y == args->x) return TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps x");
-    if (args->y == args->residual && args->tokens > 1 && args->y_stride != args->residual_stride)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "residual is y, but residual_stride is %" PRId64
-                        " and y_stride is %" PRId64,
-                        args->residual_stride, args->y_stride);
-    return TKS_OK;
+    return tks_check_residual(args->y, args->y_stride, args->residual, args->residual_stride,
+                              args->tokens);
 }
 
 tks_status tks_matvec_workspace(const tks_device *device, const tks_matvec_args *args,

@@ -54,6 +54,10 @@ void tks_reference_install(tks_kernels *kernels) {
         .unpack = tks_reference_unpack,
         .matvec_workspace = tks_reference_matvec_workspace,
         .matvec = tks_reference_matvec,
+        .route = tks_reference_route,
+        .combine = tks_reference_combine,
+        .experts_workspace = tks_reference_experts_workspace,
+        .experts = tks_reference_experts,
         .floor = tks_reference_floor,
     };
 }

@@ -24,6 +24,10 @@ tks_status tks_reference_embed(const tks_exec *exec, const tks_embed_args *args)
 tks_status tks_reference_unpack(const tks_exec *exec, const tks_unpack_args *args);
 size_t tks_reference_matvec_workspace(const tks_device *device, const tks_matvec_args *args);
 tks_status tks_reference_matvec(const tks_exec *exec, const tks_matvec_args *args);
+tks_status tks_reference_route(const tks_exec *exec, const tks_route_args *args);
+tks_status tks_reference_combine(const tks_exec *exec, const tks_combine_args *args);
+size_t tks_reference_experts_workspace(const tks_device *device, const tks_experts_args *args);
+tks_status tks_reference_experts(const tks_exec *exec, const tks_experts_args *args);
 tks_status tks_reference_floor(const tks_exec *exec, const tks_floor_args *args);
 
 /* Writes all of a row's results but the indices, given its k best logits. */
@@ -41,6 +45,8 @@ void tks_reference_expand(const tks_source *source, int64_t width, int64_t row, 
 
 /* One matrix of weights that tks_reference_pack filled. */
 tks_source tks_reference_matrix(const tks_weights *weights, int64_t expert);
+
+double tks_reference_open_gate(tks_gate_function function, double g);
 
 /* Less work than this is not worth a thread. */
 enum { TKS_REFERENCE_TASK_ELEMENTS = 1 << 16 };

@@ -54,7 +54,7 @@ static void multiply(const pass *job, const tks_weights *weights, const float *b
 }
 
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
-static double open_gate(tks_gate_function function, double g) {
+double tks_reference_open_gate(tks_gate_function function, double g) {
     const double sqrt_8_over_pi = 1.5957691216057308;
     const double u = function == TKS_SILU ? g : sqrt_8_over_pi * (g + 0.044715 * g * g * g);
     return g / (1 + exp(-u));
@@ -68,7 +68,8 @@ static void matvec_row(const void *opaque, int64_t row) {
     if (args->gate) multiply(job, args->gate, args->gate_bias, row, gates);
     for (int64_t i = 0; i < job->tokens; i++) {
         const int64_t token = job->first_token + i;
-        double y = args->gate ? open_gate(args->gate_function, gates[i]) * sums[i] : sums[i];
+        double y = sums[i];
+        if (args->gate) y *= tks_reference_open_gate(args->gate_function, gates[i]);
         if (args->residual)
             y += tks_load(args->residual, args->y_type, token * args->residual_stride + row);
         tks_store(args->y, args->y_type, token * args->y_stride + row, (float)y);
