@@ -125,8 +125,8 @@ void PER_ISA(prepare_activations)(const product *job, int64_t first_group, int64
     const size_t bytes = is_quantized ? sizeof(quantized_group) : sizeof(float_group);
     const int64_t end = min_i64(end_group, divide_up(args->weights->width, GROUP));
     for (int64_t i = 0; i < job->tokens; i++) {
-        const char *x = (const char *)args->x +
-                        (job->first_token + i) * args->x_stride * tks_stride_unit(args->x_type);
+        const char *x =
+            (const char *)args->x + job->x_rows[i] * args->x_stride * tks_stride_unit(args->x_type);
         if (is_quantized)
             prepare_quantized(job, x, first_group, end, (quantized_group *)job->activations + i);
         for (int64_t group = first_group; group < end && !is_quantized; group++)

@@ -5,10 +5,8 @@
 #include "cpu/products/product.h"
 #include "cpu/schedule.h"
 
-enum {
-    SEGMENT_GROUPS = 64,   /* are summed in f32, and then in double: no width adds to the error */
-    WEIGHTS_PER_LOGIT = 16 /* that take about as long */
-};
+/* So many groups are summed in f32, and then in double: no width adds to the error. */
+enum { SEGMENT_GROUPS = 64 };
 
 typedef union panel_sums {
     vf vectors[PASS_TOKENS * STREAMS];
@@ -31,7 +29,7 @@ static void sum_panel(const product *job, const tks_weights *weights, const int6
     const int64_t bytes = strip_bytes(form, weights->width);
     panel rows = {.count = count};
     for (int64_t s = 0; s < STREAMS; s++)
-        rows.strips[s] = tks_matrix(weights, args->expert) + strips[s] * bytes;
+        rows.strips[s] = tks_matrix(weights, job->expert) + strips[s] * bytes;
 
     double totals[PASS_TOKENS * STREAMS * LANES];
     memset(totals, 0, (size_t)lanes * sizeof *totals);
@@ -61,18 +59,20 @@ INLINE vf add_bias(vf sums, const float *bias, int64_t row, int64_t rows) {
     return sums;
 }
 
-static void finish(const tks_matvec_args *args, int64_t token, int64_t row, vf sums,
-                   const vf *gates) {
+static void finish(const product *job, int64_t token, int64_t row, vf sums, const vf *gates) {
+    const tks_matvec_args *args = job->args;
     const int64_t rows = args->weights->rows;
+    void *y_row = tks_element(args->y, args->y_type, token * args->y_stride);
     vf y = add_bias(sums, args->bias, row, rows);
     if (gates) y *= open_gate(args->gate_function, add_bias(*gates, args->gate_bias, row, rows));
+    if (job->y_holds_gates)
+        y *= open_gate(args->gate_function, vf_load_within(y_row, TKS_F32, row, rows));
     if (args->residual) {
         const void *residual =
             tks_element(args->residual, args->y_type, token * args->residual_stride);
         y += WITH_TYPE(args->y_type, load_within, residual, row, rows);
     }
-    WITH_TYPE(args->y_type, store_rounded, args->y, token * args->y_stride + row, y,
-              min_i64(LANES, rows - row));
+    WITH_TYPE(args->y_type, store_rounded, y_row, row, y, min_i64(LANES, rows - row));
 }
 
 /* Each stream takes its own run of the strips, so that it reads on without a jump. */
@@ -88,11 +88,17 @@ void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t e
         if (args->gate) sum_panel(job, args->gate, strips, count, &gates);
         for (int64_t token = 0; token < job->tokens; token++) {
             for (int64_t s = 0; s < min_i64(count, STREAMS); s++)
-                finish(args, job->first_token + token, strips[s] * LANES,
+                finish(job, job->y_rows[token], strips[s] * LANES,
                        sums.vectors[token * STREAMS + s],
                        args->gate ? &gates.vectors[token * STREAMS + s] : NULL);
         }
     }
+}
+
+void PER_ISA(begin_product)(const tks_device *device, const tks_matvec_args *args, product *job) {
+    job->args = args, job->expert = args->expert, job->y_holds_gates = false;
+    job->number = layout_of(args->weights), job->has_dots = device->kernels.has_dots;
+    PER_ISA(fill_codebook)(&layouts[job->number], &job->book);
 }
 
 typedef struct shared_product {
@@ -111,32 +117,24 @@ static void multiply_range(const void *opaque, int64_t first, int64_t end, int64
 }
 
 size_t PER_ISA(matvec_workspace)(const tks_device *device, const tks_matvec_args *args) {
-    const int64_t groups =
-        divide_up(args->weights->width, (int64_t)NARROW_GROUPS * GROUP) * NARROW_GROUPS;
-    const int64_t tokens = stored_tokens(TKS_ACTIVATION_FLOAT, min_i64(args->tokens, PASS_TOKENS));
-    return workspace_for((size_t)(groups * tokens) * sizeof(float_group));
+    return workspace_for(activation_bytes(args->weights->width, args->tokens));
 }
 
 tks_status PER_ISA(matvec)(const tks_exec *exec, const tks_matvec_args *args) {
     const tks_device *device = exec->device;
-    const tks_weights *weights = args->weights;
-    shared_product all = {
-        .job = {args, .number = layout_of(weights), .has_dots = device->kernels.has_dots},
-        .strips = divide_up(weights->rows, LANES)};
+    shared_product all;
     product *job = &all.job;
-    const layout *form = &layouts[job->number];
-    const int64_t groups = strip_blocks(form, weights->width) * form->groups;
+    PER_ISA(begin_product)(device, args, job);
     job->activations = scratch_of(exec);
-    PER_ISA(fill_codebook)(form, &job->book);
-    /* Whole panels, unless they are too few to share evenly. */
-    all.item_strips = all.strips >= 4 * (int64_t)STREAMS * device->info.processors ? STREAMS : 1;
-    for (; job->first_token < args->tokens; job->first_token += PASS_TOKENS) {
-        job->tokens = min_i64(args->tokens - job->first_token, PASS_TOKENS);
-        const int64_t item_weights =
-            all.item_strips * LANES * groups * GROUP * (args->gate ? 2 : 1);
-        run_ranges(device, groups, job->tokens * GROUP, prepare_range, job);
+    all.strips = divide_up(args->weights->rows, LANES);
+    all.item_strips = strips_per_item(device, all.strips);
+    for (int64_t first = 0; first < args->tokens; first += PASS_TOKENS) {
+        job->tokens = min_i64(args->tokens - first, PASS_TOKENS);
+        for (int64_t i = 0; i < job->tokens; i++) job->x_rows[i] = job->y_rows[i] = first + i;
+        run_ranges(device, groups_of(job), job->tokens * GROUP, prepare_range, job);
         run_ranges(device, divide_up(all.strips, all.item_strips),
-                   item_weights * (job->tokens + 1) / 2 / WEIGHTS_PER_LOGIT, multiply_range, &all);
+                   all.item_strips * cost_of_strip(job) * cost_of_tokens(job->tokens),
+                   multiply_range, &all);
     }
     return TKS_OK;
 }

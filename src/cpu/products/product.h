@@ -8,6 +8,7 @@
 
 enum {
     PASS_TOKENS = 16,
+    WEIGHTS_PER_COST = 32, /* with which a unit of cost_of_tokens takes as long as a logit */
     FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once, at least */
     STREAMS = 4, /* a core reads a third faster from several distant places than from one */
     PREFETCH_BYTES = 28 * sizeof(vf) /* how far ahead in each */
@@ -27,7 +28,9 @@ typedef struct float_group {
 
 typedef struct product {
     const tks_matvec_args *args;
-    int64_t first_token, tokens; /* at most PASS_TOKENS */
+    int64_t expert, tokens;                           /* at most PASS_TOKENS tokens */
+    int64_t x_rows[PASS_TOKENS], y_rows[PASS_TOKENS]; /* each token's; the residual's is y's */
+    bool y_holds_gates; /* as f32, from a product with weights of another type */
     layout_number number;
     bool has_dots;
     void *activations; /* [groups, stored_tokens] of the path's groups; zeros fill the last block */
@@ -38,6 +41,34 @@ INLINE int64_t stored_tokens(tks_activation path, int64_t tokens) {
     if (path == TKS_ACTIVATION_Q8_0 || tokens == 1) return tokens;
     return divide_up(tokens, FLOAT_TILE_TOKENS) * FLOAT_TILE_TOKENS;
 }
+
+/* Of a row, with those that fill its last block. */
+INLINE int64_t groups_of(const product *job) {
+    const layout *form = &layouts[job->number];
+    return strip_blocks(form, job->args->weights->width) * form->groups;
+}
+
+/* Enough for a pass over so many tokens, on either path. */
+INLINE size_t activation_bytes(int64_t width, int64_t tokens) {
+    const int64_t groups = divide_up(width, (int64_t)NARROW_GROUPS * GROUP) * NARROW_GROUPS;
+    return (size_t)(groups * stored_tokens(TKS_ACTIVATION_FLOAT, min_i64(tokens, PASS_TOKENS))) *
+           sizeof(float_group);
+}
+
+/* The product of these two is a strip's time, in logits. Reading weights counts as one token. */
+INLINE int64_t cost_of_tokens(int64_t tokens) { return tokens + 1; }
+
+INLINE int64_t cost_of_strip(const product *job) {
+    return LANES * groups_of(job) * GROUP * (job->args->gate ? 2 : 1) / WEIGHTS_PER_COST;
+}
+
+/* Threads take whole panels, unless those are too few to share evenly. */
+INLINE int64_t strips_per_item(const tks_device *device, int64_t strips) {
+    return strips >= 4 * (int64_t)STREAMS * device->info.processors ? STREAMS : 1;
+}
+
+/* Fills in all but the tokens, their rows and the place of their activations. */
+void PER_ISA(begin_product)(const tks_device *device, const tks_matvec_args *args, product *job);
 
 /* Fills job->activations for a range of groups. */
 void PER_ISA(prepare_activations)(const product *job, int64_t first_group, int64_t end_group);
