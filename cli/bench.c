@@ -25,6 +25,11 @@ static const char usage[] =
     "  embed/32000x4096/m8/q6_k      unpack/4096x4096/q4_k-f16      pack/4096x4096/q4_k\n"
     "  quantize/8x4096/q8_0          dequantize/8x4096/q4_k-f16\n"
     "  Suffixes: float (that path), ahead (x is already Q8_0), gate (with up), planes (of q2_0)\n\n"
+    "For a mixture of experts, ROWS are tokens. ff is the experts' width, and e their number.\n\n"
+    "  route/8x256/k8                route/8x256/k8/bf16/sigmoid-bias-groups8-top4-sum\n"
+    "  combine/8x2048/k8/bf16        experts/8x2048/ff512/e256-k8/q3_k-bf16/shared-down_q4_k\n"
+    "  Suffixes of route: sigmoid, sqrt_softplus, bias, groups, top (groups kept), sum (of top 2)\n"
+    "  Of combine: shared, residual. Of experts: those, float, ahead, planes, gelu, down_TYPE\n\n"
     "  --model FILE           time each shape and type of a model's matrices, and add them up\n"
     "  --tokens N             with --model: tokens per product (default 1)\n"
     "  --activation PATH      with --model: q8_0 (default) or float\n"
@@ -112,11 +117,11 @@ static session parse(int argc, char **argv) {
 
 /* Waking a CPU's threads can cost more than they save, and a kernel may know not to. */
 static double measure_floor(session *run, const rotation *slots) {
-    const double us = time_step(&run->watch, slots, rotation_run_floor);
+    rotation same_memory = rotation_for_floor(slots);
+    const double us = time_step(&run->watch, &same_memory, rotation_run_floor);
     const bool calls_directly = run->on.info.backend == TKS_BACKEND_CPU && !run->on.exec.stream;
     if (!calls_directly || run->on.info.processors == 1) return us;
     target one_thread = target_open(run->on.info.name, 1);
-    rotation same_memory = *slots;
     same_memory.on = &one_thread;
     const double serial_us = time_step(&run->watch, &same_memory, rotation_run_floor);
     target_close(&one_thread);

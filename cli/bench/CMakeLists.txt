@@ -1,4 +1,5 @@
 target_sources(tokstep_commands PRIVATE
   cases.c data.c model.c rotation.c timer.c
   compare.c logprobs.c sample.c softmax.c topk.c topk_merge.c
-  expand.c matvec.c pack.c quantize.c)
+  expand.c matvec.c pack.c quantize.c
+  experts.c route.c)

@@ -10,13 +10,16 @@
 static const benchmark *const benchmarks[] = {
     &topk_benchmark,     &topk_merge_benchmark, &softmax_benchmark,  &sample_benchmark,
     &logprobs_benchmark, &compare_benchmark,    &quantize_benchmark, &dequantize_benchmark,
-    &pack_benchmark,     &embed_benchmark,      &unpack_benchmark,   &matvec_benchmark};
+    &pack_benchmark,     &embed_benchmark,      &unpack_benchmark,   &matvec_benchmark,
+    &route_benchmark,    &combine_benchmark,    &experts_benchmark};
 
 static const struct {
     const char *name;
-    enum { FLAG, WHOLE, REAL } kind;
+    enum { FLAG, WHOLE, REAL, WEIGHT_TYPE } kind;
     double low, high;
 } spellings[TERMS] = {
+    [TERM_FF] = {"ff", WHOLE, 1, MAX_WEIGHTS_WIDTH},
+    [TERM_EXPERTS] = {"e", WHOLE, 1, TKS_ROUTE_MAX_EXPERTS},
     [TERM_K] = {"k", WHOLE, 0, INT32_MAX},
     [TERM_P] = {"p", REAL, 0, 1},
     [TERM_M] = {"m", REAL, 0, 1},
@@ -30,6 +33,16 @@ static const struct {
     [TERM_AHEAD] = {"ahead", FLAG, 0, 1},
     [TERM_GATE] = {"gate", FLAG, 0, 1},
     [TERM_PLANES] = {"planes", FLAG, 0, 1},
+    [TERM_GELU] = {"gelu", FLAG, 0, 1},
+    [TERM_SHARED] = {"shared", FLAG, 0, 1},
+    [TERM_RESIDUAL] = {"residual", FLAG, 0, 1},
+    [TERM_DOWN] = {"down", WEIGHT_TYPE, 0, INT32_MAX},
+    [TERM_SIGMOID] = {"sigmoid", FLAG, 0, 1},
+    [TERM_SQRT_SOFTPLUS] = {"sqrt_softplus", FLAG, 0, 1},
+    [TERM_RANKING_BIAS] = {"bias", FLAG, 0, 1},
+    [TERM_GROUPS] = {"groups", WHOLE, 1, TKS_ROUTE_MAX_EXPERTS},
+    [TERM_TOP_GROUPS] = {"top", WHOLE, 1, TKS_ROUTE_MAX_EXPERTS},
+    [TERM_SUM] = {"sum", FLAG, 0, 1},
 };
 
 /* Reads `before` and then a number, which saturates. */
@@ -41,29 +54,6 @@ static bool take_number(const char **text, const char *before, int64_t *number) 
     *number = strtoll(*text + length, &end, 10);
     *text = end;
     return true;
-}
-
-/* Reads `separator` and then one term that the operation has and the shape does not have yet. */
-static bool take_term(const char **text, char separator, int first, int last, bench_case *shape) {
-    for (int i = first; i < last && **text == separator; i++) {
-        const size_t length = strlen(spellings[i].name);
-        if (!((shape->of->terms & ~shape->given) >> i & 1) ||
-            strncmp(*text + 1, spellings[i].name, length) != 0)
-            continue;
-        char *end = (char *)*text + 1 + length;
-        if (spellings[i].kind != FLAG && !isdigit((unsigned char)*end)) continue;
-        shape->terms[i] = spellings[i].kind == FLAG    ? 1
-                          : spellings[i].kind == WHOLE ? (double)strtoll(end, &end, 10)
-                                                       : strtod(end, &end);
-        shape->given |= 1U << i;
-        *text = end;
-        return true;
-    }
-    return false;
-}
-
-static void take_terms(const char **text, int first, int last, bench_case *shape) {
-    for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
 }
 
 static size_t type_name_length(const char *text) { return strcspn(text, "/-"); }
@@ -82,6 +72,45 @@ static bool take_type(const char **text, char separator, bool of_weights, tks_ty
     return false;
 }
 
+static bool take_value(const char **text, term which, double *value) {
+    if (spellings[which].kind == FLAG) {
+        *value = 1;
+        return true;
+    }
+    if (spellings[which].kind == WEIGHT_TYPE) {
+        tks_type type;
+        if (!take_type(text, '_', true, &type)) return false;
+        *value = type;
+        return true;
+    }
+    if (!isdigit((unsigned char)**text)) return false;
+    char *end;
+    *value =
+        spellings[which].kind == WHOLE ? (double)strtoll(*text, &end, 10) : strtod(*text, &end);
+    *text = end;
+    return true;
+}
+
+/* Reads `separator` and then one term that the operation has and the shape does not have yet. */
+static bool take_term(const char **text, char separator, int first, int last, bench_case *shape) {
+    for (int i = first; i < last && **text == separator; i++) {
+        const size_t length = strlen(spellings[i].name);
+        if (!((shape->of->terms & ~shape->given) >> i & 1) ||
+            strncmp(*text + 1, spellings[i].name, length) != 0)
+            continue;
+        const char *end = *text + 1 + length;
+        if (!take_value(&end, (term)i, &shape->terms[i])) continue;
+        shape->given |= 1U << i;
+        *text = end;
+        return true;
+    }
+    return false;
+}
+
+static void take_terms(const char **text, int first, int last, bench_case *shape) {
+    for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
+}
+
 static void refuse_weight_type(const char *text, const char *name) {
     char known[WEIGHT_TYPES * 16] = "", *end = known;
     for (int i = 0; i < WEIGHT_TYPES; i++)
@@ -90,8 +119,7 @@ static void refuse_weight_type(const char *text, const char *name) {
         name, known);
 }
 
-static void require_range(const char *text, const char *name, double value, double low,
-                          double high) {
+void require_range(const char *text, const char *name, double value, double low, double high) {
     if (value < low || value > high)
         die("in %s, %s must be from %.10g to %.10g", text, name, low, high);
 }
@@ -100,7 +128,7 @@ static void require_ranges(const char *text, const bench_case *shape) {
     require_range(text, "the number of rows", (double)shape->rows, 1, TKS_MAX_ROWS);
     require_range(text, "the width", (double)shape->width, 1, (double)shape->of->max_width);
     /* Where k is not optional, it is the length of a list of the best. */
-    if (shape->of->required_terms >> TERM_K & 1)
+    if (shape->of->required_terms >> TERM_K & 1 && !shape->of->require_fit)
         require_range(text, "k", shape->terms[TERM_K], 1,
                       fmin((double)shape->width, TKS_TOPK_MAX_K));
     for (int i = 0; i < TERMS; i++)
@@ -130,22 +158,28 @@ static char *spell_terms(const bench_case *shape, int first, int last, char *at,
     for (int i = first, spelled = 0; i < last; i++) {
         if (!(shape->given >> i & 1)) continue;
         at += snprintf(at, (size_t)(end - at), "%c%s", spelled++ ? '-' : '/', spellings[i].name);
-        if (spellings[i].kind != FLAG)
+        if (spellings[i].kind == WEIGHT_TYPE)
+            at += snprintf(at, (size_t)(end - at), "_%s", tks_type_name((tks_type)shape->terms[i]));
+        else if (spellings[i].kind != FLAG)
             at += snprintf(at, (size_t)(end - at), "%.10g", shape->terms[i]);
     }
     return at;
 }
 
+static bool takes_weight_types(const benchmark *of) { return of->pose && !of->has_only_floats; }
+
 static tks_type default_second_type(const bench_case *shape) {
-    return shape->of->pose ? TKS_F32 : shape->type;
+    return takes_weight_types(shape->of) ? TKS_F32 : shape->type;
 }
 
 static void spell(bench_case *shape) {
     char *at = shape->name, *end = at + sizeof shape->name;
     at += snprintf(at, (size_t)(end - at), "%s/%" PRId64 "x%" PRId64, name_of(shape->of),
                    shape->rows, shape->width);
-    at = spell_terms(shape, 0, FIRST_SUFFIX, at, end);
-    at += snprintf(at, (size_t)(end - at), "/%s", tks_type_name(shape->type));
+    at = spell_terms(shape, 0, FIRST_SETTING, at, end);
+    at = spell_terms(shape, FIRST_SETTING, FIRST_SUFFIX, at, end);
+    if (shape->type != TKS_F32 || !shape->of->omits_f32)
+        at += snprintf(at, (size_t)(end - at), "/%s", tks_type_name(shape->type));
     if (shape->second_type != default_second_type(shape))
         at += snprintf(at, (size_t)(end - at), "-%s", tks_type_name(shape->second_type));
     spell_terms(shape, FIRST_SUFFIX, TERMS, at, end);
@@ -155,18 +189,24 @@ static bool parse_shape(const benchmark *of, const char *text, bench_case *shape
     const size_t length = strlen(name_of(of));
     if (strncmp(text, name_of(of), length) != 0) return false;
     const char *at = text + length;
-    *shape = (bench_case){.of = of, .type = TKS_F32, .terms = {[TERM_P] = 1, [TERM_T] = 1}};
+    *shape = (bench_case){
+        .of = of,
+        .type = TKS_F32,
+        .terms = {[TERM_P] = 1, [TERM_T] = 1, [TERM_GROUPS] = 1, [TERM_TOP_GROUPS] = 1}};
     if (!take_number(&at, "/", &shape->rows) || !take_number(&at, "x", &shape->width)) return false;
-    take_terms(&at, 0, FIRST_SUFFIX, shape);
-    const bool has_type = take_type(&at, '/', of->pose != NULL, &shape->type);
+    take_terms(&at, 0, FIRST_SETTING, shape);
+    take_terms(&at, FIRST_SETTING, FIRST_SUFFIX, shape);
+    const bool of_weights = takes_weight_types(of);
+    const bool has_type = take_type(&at, '/', of_weights, &shape->type);
     const bool lacks_terms = of->required_terms & ~shape->given;
-    if (of->pose && !has_type && !lacks_terms && *at == '/') refuse_weight_type(text, at + 1);
+    if (of_weights && !has_type && !lacks_terms && *at == '/') refuse_weight_type(text, at + 1);
     shape->second_type = default_second_type(shape);
     if (has_type && of->has_second_type) take_type(&at, '-', false, &shape->second_type);
     take_terms(&at, FIRST_SUFFIX, TERMS, shape);
-    if (*at || lacks_terms || (of->pose && !has_type)) return false;
+    if (*at || lacks_terms || (of_weights && !has_type)) return false;
     require_ranges(text, shape);
     require_fitting_type(text, shape);
+    if (of->require_fit) of->require_fit(text, shape);
     shape->batch = of->terms >> TERM_TOKENS & 1 ? (int64_t)shape->terms[TERM_TOKENS] : shape->rows;
     spell(shape);
     return true;

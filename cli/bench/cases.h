@@ -13,6 +13,9 @@ enum { MAX_WEIGHTS_WIDTH = 1 << 20 };
 
 /* What a case's name can set, in the order of its spelling: k50-p0.9-mask. */
 typedef enum term {
+    TERM_FF,
+    FIRST_SETTING, /* a slash comes between */
+    TERM_EXPERTS = FIRST_SETTING,
     TERM_K,
     TERM_P,
     TERM_M,
@@ -27,6 +30,16 @@ typedef enum term {
     TERM_AHEAD,
     TERM_GATE,
     TERM_PLANES,
+    TERM_GELU,
+    TERM_SHARED,
+    TERM_RESIDUAL,
+    TERM_DOWN,
+    TERM_SIGMOID,
+    TERM_SQRT_SOFTPLUS,
+    TERM_RANKING_BIAS,
+    TERM_GROUPS,
+    TERM_TOP_GROUPS,
+    TERM_SUM,
     TERMS
 } term;
 
@@ -57,8 +70,8 @@ typedef struct bench_inputs {
     bool per_row;
 } bench_inputs;
 
-/* Queues the work of one call on one slot of the rotation. */
-typedef tks_status (*bench_step)(const struct rotation *slots, int64_t slot);
+/* Queues the work of one of the rotation's calls. */
+typedef tks_status (*bench_step)(const struct rotation *slots, int64_t call);
 
 typedef enum floor_kind {
     FLOOR_READS_INPUTS,
@@ -73,6 +86,10 @@ typedef struct benchmark {
     int64_t max_width;
     unsigned terms, required_terms; /* one bit for each */
     bool has_second_type;
+    bool has_only_floats; /* for its case's type, although it has a `pose` */
+    bool omits_f32;       /* from its cases' names */
+    /* Dies unless the shape's terms go together, k among them. May be null. */
+    void (*require_fit)(const char *text, const bench_case *shape);
     /* Draws the whole problem of an operation on weights or blocks. Its case's type is theirs, and
      * the second type that of its floats. Null for one on logits. */
     problem (*pose)(const bench_case *timed, random_state *random);
@@ -82,8 +99,12 @@ typedef struct benchmark {
     unsigned outputs; /* one bit for each array that the timed call writes */
     floor_kind floor;
     bool gathers_rows; /* a call reads one row of the weights per token, so one matrix serves all */
+    bool reuses_input; /* every call gets the same operands */
     int last_read;     /* the floor reads the inputs up to this one */
     int copied_to;     /* the array that the floor copies into; 0 if it only reads */
+    /* If not null, the problem's keys are the tokens of one call after another, and those pick
+     * from whole stacks. Returns the mean number of experts that a call reads. */
+    double (*experts_touched)(const struct rotation *slots);
 
     /* The obvious way to the same result, if there is one to compare with. It may use the
      * rotation's spare block, which is as large as the logits, and more outputs. */
@@ -99,7 +120,11 @@ typedef struct benchmark {
 
 extern const benchmark topk_benchmark, topk_merge_benchmark, softmax_benchmark, sample_benchmark,
     logprobs_benchmark, compare_benchmark, quantize_benchmark, dequantize_benchmark, pack_benchmark,
-    embed_benchmark, unpack_benchmark, matvec_benchmark;
+    embed_benchmark, unpack_benchmark, matvec_benchmark, route_benchmark, combine_benchmark,
+    experts_benchmark;
+
+/* Dies, naming the case `text`, unless the value is in the range. */
+void require_range(const char *text, const char *name, double value, double low, double high);
 
 /* The shape of a case's weights. */
 matrix case_matrix(const bench_case *timed);

@@ -26,6 +26,7 @@ int64_t data_distinct_rows(const bench_case *timed, data_order order) {
                           timed->terms[TERM_SHARDS] * timed->terms[TERM_K];
     const int64_t length = (int64_t)fmax((double)timed->width, listed);
     int64_t rows = (is_unordered(order) ? 1 << 22 : 1 << 19) / length;
+    if (timed->of->reuses_input && rows > timed->batch) rows = timed->batch;
     /* A batch takes as long as its slowest row, and for sampling that one may be rare. */
     const int64_t affordable = (1 << 24) / length;
     if (timed->of == &sample_benchmark && is_unordered(order) && rows < timed->batch)

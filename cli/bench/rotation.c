@@ -7,6 +7,7 @@
 #include "check/ledger.h"
 
 enum { ROTATION_BYTES = 200 << 20, ROTATION_CACHES = 4, WINDOW_BYTES = 4 << 20 };
+enum { MAX_STACK_COPIES = 256 }; /* each takes a packing, which waits */
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -43,6 +44,10 @@ static size_t floor_bytes(const rotation *slots) {
     const benchmark *of = slots->timed->of;
     if (of->floor == FLOOR_READS_INPUTS) return bytes_read(slots) * (of->copied_to ? 2 : 1);
     size_t bytes = weights_read(slots);
+    if (of->experts_touched) {
+        const size_t expert_bytes = bytes / (size_t)slots->posed->matrices[0].experts;
+        return (size_t)((double)expert_bytes * of->experts_touched(slots));
+    }
     for (int i = 0; i < MAX_ARRAYS && of->floor == FLOOR_MOVES_AS_MUCH; i++)
         if (is_input(slots, i) || of->outputs >> i & 1) bytes += dense_bytes(slots, i);
     return bytes;
@@ -64,7 +69,8 @@ static size_t rotation_bytes(const rotation *slots) {
 
 static matrix stack_of(const rotation *slots, int index) {
     matrix stack = slots->posed->matrices[index];
-    if (!slots->timed->of->gathers_rows) stack.experts = slots->count;
+    if (!slots->timed->of->gathers_rows && !slots->timed->of->experts_touched)
+        stack.experts = slots->count;
     return stack;
 }
 
@@ -81,8 +87,39 @@ static size_t floor_slot_bytes(const rotation *slots) {
     return slots->timed->of->floor == FLOOR_READS_INPUTS ? 0 : round_up(slots->floor_bytes, 512);
 }
 
+static int64_t enough_for_rotation(const rotation *slots, size_t bytes_each) {
+    return (int64_t)((rotation_bytes(slots) - 1) / bytes_each + 1);
+}
+
+static void count_calls(rotation *slots, int64_t max_calls) {
+    const benchmark *of = slots->timed->of;
+    if (of->experts_touched) {
+        slots->count = smaller(problem_keys(slots->posed) / slots->timed->batch, max_calls);
+        slots->repeats = smaller(enough_for_rotation(slots, weights_read(slots)),
+                                 smaller(max_calls / slots->count, MAX_STACK_COPIES));
+    }
+    slots->floor_bytes = floor_bytes(slots);
+    if (!of->experts_touched) {
+        const int64_t calls = smaller(enough_for_rotation(slots, counted_bytes(slots)), max_calls);
+        slots->count = of->reuses_input ? 1 : calls;
+        slots->repeats = calls / slots->count;
+    }
+    slots->calls = slots->count * slots->repeats;
+}
+
+rotation rotation_for_floor(const rotation *slots) {
+    rotation shorter = *slots;
+    if (slots->timed->of->experts_touched)
+        shorter.calls = smaller(slots->calls, enough_for_rotation(slots, slots->floor_bytes));
+    return shorter;
+}
+
+static double all_floors_bytes(const rotation *slots) {
+    return (double)floor_slot_bytes(slots) * (double)rotation_for_floor(slots).calls;
+}
+
 rotation rotation_plan(target *on, const bench_case *timed, const problem *posed,
-                       int64_t max_count) {
+                       int64_t max_calls) {
     rotation slots = {.on = on, .timed = timed, .posed = posed};
     const unsigned written = timed->of->outputs | timed->of->naive_outputs;
     double slot_bytes = 0;
@@ -93,12 +130,10 @@ rotation rotation_plan(target *on, const bench_case *timed, const problem *posed
         if (written >> i & 1) slots.output_bytes[i] = bytes;
         if (is_input(&slots, i) || written >> i & 1) slot_bytes += (double)bytes;
     }
-    slots.floor_bytes = floor_bytes(&slots);
-    slots.count =
-        smaller((int64_t)((rotation_bytes(&slots) - 1) / counted_bytes(&slots) + 1), max_count);
+    count_calls(&slots, max_calls);
     const double sources = (double)sources_bytes(&slots);
-    const double total = slot_bytes * (double)slots.count + sources +
-                         fmax(sources, (double)floor_slot_bytes(&slots) * (double)slots.count) +
+    const double total = slot_bytes * (double)slots.count + sources * (double)slots.repeats +
+                         fmax(sources, all_floors_bytes(&slots)) +
                          (timed->of->naive ? (double)slots.input_bytes : 0);
     if (on->info.memory_bytes > 0 && total > 0.9 * (double)on->info.memory_bytes)
         die("%s needs %.1f GiB, but %s has only %.1f GiB in all", timed->name, total * 0x1p-30,
@@ -150,7 +185,9 @@ static void write_input(const rotation *slots, window *view, int64_t slot, int a
 static void fill_source(rotation *slots) {
     const tks_exec *exec = &slots->on->exec;
     const size_t sources = sources_bytes(slots);
-    const size_t floors = (size_t)slots->count * floor_slot_bytes(slots);
+    const size_t floors = (size_t)all_floors_bytes(slots);
+    slots->weights = (tks_weights * (*)[MAX_MATRICES])
+        must_allocate((size_t)slots->repeats, sizeof *slots->weights);
     must(tks_buffer_create(exec->device, sources > floors ? sources : floors, &slots->source));
     size_t offset = 0;
     for (int i = 0; i < MAX_MATRICES && slots->posed->matrices[i].blocks; i++) {
@@ -158,7 +195,8 @@ static void fill_source(rotation *slots) {
         matrix_send_source(&stack, exec, slots->source, offset);
         const tks_weights_args args =
             matrix_arguments(&stack, (char *)tks_buffer_address(slots->source) + offset);
-        must(tks_weights_create(exec, &args, &slots->weights[i]));
+        for (int64_t copy = 0; copy < slots->repeats; copy++)
+            must(tks_weights_create(exec, &args, &slots->weights[copy][i]));
         offset += round_up(matrix_source_bytes(&stack), 256);
     }
     uint64_t noise[4096];
@@ -197,7 +235,9 @@ void rotation_destroy(rotation *slots) {
     for (int i = 0; i < MAX_ARRAYS; i++) tks_buffer_destroy(slots->outputs[i]);
     tks_buffer_destroy(slots->inputs);
     tks_buffer_destroy(slots->spare);
-    for (int i = 0; i < MAX_MATRICES; i++) tks_weights_destroy(slots->weights[i]);
+    for (int64_t copy = 0; slots->weights && copy < slots->repeats; copy++)
+        for (int i = 0; i < MAX_MATRICES; i++) tks_weights_destroy(slots->weights[copy][i]);
+    free((void *)slots->weights);
     tks_buffer_destroy(slots->source);
 }
 
@@ -210,10 +250,12 @@ static char *output_of(const rotation *slots, int array, int64_t slot) {
            (size_t)slot * slots->output_bytes[array];
 }
 
-binding rotation_binding(const rotation *slots, int64_t slot, unsigned outputs) {
+binding rotation_binding(const rotation *slots, int64_t call, unsigned outputs) {
+    const int64_t slot = call / slots->repeats;
     binding where = binding_create(slots->timed->batch);
     where.step = slot;
-    for (int i = 0; i < MAX_MATRICES; i++) where.weights[i] = slots->weights[i];
+    for (int i = 0; i < MAX_MATRICES && slots->weights; i++)
+        where.weights[i] = slots->weights[call % slots->repeats][i];
     char *inputs = inputs_of(slots, slot);
     for (int i = 0; i < MAX_ARRAYS; i++) {
         if (is_input(slots, i)) where.addresses[i] = inputs + slots->input_offsets[i];
@@ -222,23 +264,24 @@ binding rotation_binding(const rotation *slots, int64_t slot, unsigned outputs) 
     return where;
 }
 
-tks_status rotation_run_operation(const rotation *slots, int64_t slot) {
-    const binding where = rotation_binding(slots, slot, slots->timed->of->outputs);
+tks_status rotation_run_operation(const rotation *slots, int64_t call) {
+    const binding where = rotation_binding(slots, call, slots->timed->of->outputs);
     return slots->posed->operation->launch(&slots->on->exec, slots->posed, &where);
 }
 
-tks_status rotation_run_floor(const rotation *slots, int64_t slot) {
+tks_status rotation_run_floor(const rotation *slots, int64_t call) {
     const int copied_to = slots->timed->of->copied_to, last = slots->timed->of->last_read;
     tks_floor_args args;
     tks_floor_init(&args, sizeof args);
     if (slots->timed->of->floor == FLOOR_READS_INPUTS) {
+        const int64_t slot = call / slots->repeats;
         args.input = inputs_of(slots, slot);
         args.output = copied_to ? output_of(slots, copied_to, slot) : NULL;
         args.bytes = (int64_t)round_up(slots->input_offsets[last] + dense_bytes(slots, last), 16);
     } else {
         const bool copies = slots->timed->of->floor == FLOOR_MOVES_AS_MUCH;
         char *own =
-            (char *)tks_buffer_address(slots->source) + (size_t)slot * floor_slot_bytes(slots);
+            (char *)tks_buffer_address(slots->source) + (size_t)call * floor_slot_bytes(slots);
         args.input = own;
         args.output = copies ? own + floor_slot_bytes(slots) / 2 : NULL;
         args.bytes = (int64_t)round_up(slots->floor_bytes / (copies ? 2 : 1), 16);
@@ -265,7 +308,7 @@ static const void *read_row(const rotation *slots, int array, int64_t slot, int6
 
 static bool verify_slot(const rotation *slots, int64_t slot, unsigned outputs, window *views,
                         ledger *seen, verdict *result) {
-    const binding where = rotation_binding(slots, slot, outputs);
+    const binding where = rotation_binding(slots, slot * slots->repeats, outputs);
     verdict row = {0};
     for (outcome made = {.where = &where}; made.place < where.rows; made.place++) {
         made.key = (slot * where.rows + made.place) % problem_keys(slots->posed);

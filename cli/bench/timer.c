@@ -22,13 +22,13 @@ typedef struct sampler {
     const rotation *slots;
     bench_step step;
     tks_graph *graph;
-    int64_t calls, next_slot;
+    int64_t calls, next_call;
 } sampler;
 
 static void queue_calls(sampler *timer) {
     for (int64_t call = 0; call < timer->calls; call++) {
-        must(timer->step(timer->slots, timer->next_slot));
-        timer->next_slot = (timer->next_slot + 1) % timer->slots->count;
+        must(timer->step(timer->slots, timer->next_call));
+        timer->next_call = (timer->next_call + 1) % timer->slots->calls;
     }
 }
 
@@ -50,7 +50,7 @@ static void record_graph(sampler *timer) {
     const tks_status recording = tks_graph_begin(exec);
     if (recording == TKS_UNSUPPORTED) return;
     must(recording);
-    while (timer->calls < MIN_GRAPH_CALLS) timer->calls += timer->slots->count;
+    while (timer->calls < MIN_GRAPH_CALLS) timer->calls += timer->slots->calls;
     queue_calls(timer);
     must(tks_graph_end(exec, &timer->graph));
 }
@@ -75,7 +75,7 @@ static int ascending(const void *one, const void *other) {
 }
 
 double time_step(stopwatch *watch, const rotation *slots, bench_step step) {
-    sampler timer = {slots, step, .calls = watch->once ? ONCE_CALLS : slots->count};
+    sampler timer = {slots, step, .calls = watch->once ? ONCE_CALLS : slots->calls};
     if (watch->once) {
         take_sample(&timer);
         return 0;

@@ -60,7 +60,9 @@ static void vary_block(float *block, int64_t count, token_kind kind, random_stat
     block[random_below(random, count)] = with_some_sign(limit * (1 + steps * FLT_EPSILON), random);
 }
 
-static void fill(float *row, int64_t width, token_kind kind, random_state *random) {
+const char *token_kind_name(token_kind kind) { return names[kind]; }
+
+void activations_fill(float *row, int64_t width, token_kind kind, random_state *random) {
     const float mean = kind == TOKEN_OFFSET     ? with_some_sign(2, random)
                        : kind == TOKEN_CONSTANT ? with_some_sign(127.0f / 64, random)
                                                 : 0;
@@ -89,7 +91,7 @@ void activations_draw(problem *posed, int kinds, random_state *random) {
         const token_kind kind = unused[pick];
         unused[pick] = unused[--left];
         posed->labels[row] = names[kind];
-        fill(posed->logits + row * posed->width, posed->width, kind, random);
+        activations_fill(posed->logits + row * posed->width, posed->width, kind, random);
     }
 }
 

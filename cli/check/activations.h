@@ -27,6 +27,10 @@ typedef enum token_kind {
     TOKEN_KINDS
 } token_kind;
 
+const char *token_kind_name(token_kind kind);
+
+void activations_fill(float *row, int64_t width, token_kind kind, random_state *random);
+
 /* Fills the problem's `logits` and labels. The first row is normal, and the rest are of the first
  * `kinds` kinds in a random order. */
 void activations_draw(problem *posed, int kinds, random_state *random);

@@ -11,15 +11,6 @@ static const matvec_options *options_of(const problem *posed) {
     return &((const product *)posed->own)->options;
 }
 
-static void supply_normal(problem *posed, int array, tks_type type, random_state *random) {
-    const row_array *input = &posed->arrays[array];
-    const int64_t count = (input->is_shared ? 1 : posed->distinct) * input->length;
-    float *values = must_allocate((size_t)count, sizeof *values);
-    for (int64_t i = 0; i < count; i++) values[i] = bell(random);
-    must(tks_convert(problem_supply(posed, array), type, values, TKS_F32, count));
-    free(values);
-}
-
 static void declare_arrays(problem *posed, const matvec_options *options) {
     const int64_t rows = options->weights.rows;
     const size_t y_bytes = tks_type_size(options->y_type);
@@ -52,9 +43,10 @@ problem matvec_pose(matvec_options options, int64_t tokens, int kinds, random_st
         posed.extra_row_cost += shape->rows * (shape->width / 64 + 1);
     }
     activations_draw(&posed, kinds, random);
-    if (options.has_bias) supply_normal(&posed, MATVEC_BIAS, TKS_F32, random);
-    if (options.has_gate_bias) supply_normal(&posed, MATVEC_GATE_BIAS, TKS_F32, random);
-    if (options.has_residual) supply_normal(&posed, MATVEC_RESIDUAL, options.y_type, random);
+    if (options.has_bias) problem_supply_normal(&posed, MATVEC_BIAS, TKS_F32, random);
+    if (options.has_gate_bias) problem_supply_normal(&posed, MATVEC_GATE_BIAS, TKS_F32, random);
+    if (options.has_residual)
+        problem_supply_normal(&posed, MATVEC_RESIDUAL, options.y_type, random);
     return posed;
 }
 

@@ -12,7 +12,7 @@ enum {
     MATVEC_Y,
     MATVEC_FLOAT_Y /* the other path's, where the gap between the two is measured */
 };
-enum { MATVEC_WEIGHTS, MATVEC_GATE };
+enum { MATVEC_WEIGHTS, MATVEC_GATE, MATVEC_MATRICES };
 
 typedef struct matvec_options {
     matrix weights; /* its shape */

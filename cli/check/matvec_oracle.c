@@ -4,53 +4,28 @@
 #include <stdlib.h>
 
 #include "check/activations.h"
+#include "check/exact.h"
 #include "check/matvec.h"
 
-/* Fewer outputs may all be near zero by chance, so they are judged as part of this many. */
-enum { STEADY_OUTPUTS = 64 };
-
 static double *sums_of(const problem *posed, tks_activation path, int64_t token, int which) {
-    const int64_t place = (path * posed->distinct + token) * MAX_MATRICES + which;
+    const int64_t place = (path * posed->distinct + token) * MATVEC_MATRICES + which;
     return ((const product *)posed->own)->sums + place * posed->matrices[MATVEC_WEIGHTS].distinct;
-}
-
-/* A NaN or an infinity among the activations gives NaN. */
-static double dot(const float *weights, const float *x, int64_t width) {
-    enum { LANES = 8 };
-    double lanes[LANES] = {0}, sum = 0;
-    int64_t i = 0;
-    for (; i + LANES <= width; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += (double)weights[i + lane] * x[i + lane];
-    for (; i < width; i++) sum += (double)weights[i] * x[i];
-    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
-    return isfinite(sum) ? sum : NAN;
 }
 
 static void multiply(const problem *posed, tks_activation path, const float *x) {
     const int64_t width = posed->width;
-    for (int i = 0; i < MAX_MATRICES && posed->matrices[i].blocks; i++)
+    for (int i = 0; i < MATVEC_MATRICES && posed->matrices[i].blocks; i++)
         for (int64_t row = 0; row < posed->matrices[i].distinct; row++)
             for (int64_t token = 0; token < posed->distinct; token++)
                 sums_of(posed, path, token, i)[row] =
-                    dot(posed->matrices[i].values + row * width, x + token * width, width);
+                    exact_dot(posed->matrices[i].values + row * width, x + token * width, width);
 }
 
 static void multiply_quantized(problem *posed, const target *reference) {
-    const size_t row_bytes = blocks_bytes(TKS_Q8_0, posed->width);
-    matrix quantized = {TKS_Q8_0, .width = posed->width, .distinct = posed->distinct,
-                        .blocks = must_allocate((size_t)posed->distinct, row_bytes)};
-    tks_quantize_args args;
-    tks_quantize_init(&args, sizeof args);
-    args.input = posed->logits;
-    args.output = quantized.blocks;
-    args.rows = posed->distinct;
-    args.width = posed->width;
-    must(tks_quantize(&reference->exec, &args));
-    matrix_solve(&quantized, reference);
+    matrix quantized = quantized_rows(posed, reference);
     multiply(posed, TKS_ACTIVATION_Q8_0, quantized.values);
     if (((const product *)posed->own)->options.is_quantized_ahead) {
-        problem_replace_logits(posed, quantized.blocks, row_bytes);
+        problem_replace_logits(posed, quantized.blocks, quantized.row_bytes);
         quantized.blocks = NULL;
     }
     matrix_destroy(&quantized);
@@ -63,17 +38,12 @@ static tks_activation path_of(const matvec_options *options, int array) {
 
 void matvec_solve(problem *posed, target *reference) {
     product *own = posed->own;
-    const int64_t count = posed->distinct * MAX_MATRICES * posed->matrices[MATVEC_WEIGHTS].distinct;
+    const int64_t count =
+        posed->distinct * MATVEC_MATRICES * posed->matrices[MATVEC_WEIGHTS].distinct;
     own->sums = must_allocate(2 * (size_t)count, sizeof *own->sums);
     const bool is_float = path_of(&own->options, MATVEC_Y) == TKS_ACTIVATION_FLOAT;
     if (is_float || own->options.measures_gap) multiply(posed, TKS_ACTIVATION_FLOAT, posed->logits);
     if (!is_float) multiply_quantized(posed, reference);
-}
-
-static double root_mean_square(const double *values, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += values[i] * values[i];
-    return sqrt(sum / (double)count);
 }
 
 /* One token's exact products, and what its epilogue adds. */
@@ -97,41 +67,17 @@ static expectation expect(const token_terms *terms, int64_t output, int64_t dist
     if (terms->options->has_gate) {
         const double gate = terms->gate[distinct_row];
         const double g = gate + (terms->gate_bias ? terms->gate_bias[output] : 0);
-        /* Both functions are g times a logistic function. */
-        const bool is_silu = terms->options->gate_function == TKS_SILU;
-        const double linear = is_silu ? 1 : 1.5957691216057308; /* 2 sqrt(2 / pi) */
-        const double cubic = is_silu ? 0 : 0.044715 * linear;
-        const double share = 1 / (1 + exp(-g * (linear + cubic * g * g)));
-        const double slope = share + g * share * (1 - share) * (linear + 3 * cubic * g * g);
-        y.size = fabs(g * share) * fmax(y.size, terms->up_size) +
-                 fabs(slope * y.value) * fmax(fabs(gate), terms->gate_size);
+        const opening open = open_gate(terms->options->gate_function, g);
+        y.size = fabs(g * open.share) * fmax(y.size, terms->up_size) +
+                 fabs(open.slope * y.value) * fmax(fabs(gate), terms->gate_size);
         y.rounding = 0x1p-21 * fabs(g * y.value) + 0x1p-126;
-        y.value *= g * share;
+        y.value *= g * open.share;
     }
     if (terms->residual) {
         y.value += terms->residual[output];
         y.rounding += 0x1p-24 * fabs(y.value);
     }
     return y;
-}
-
-static float *widened(const void *array, tks_type type, int64_t count) {
-    if (!array) return NULL;
-    float *values = must_allocate((size_t)count, sizeof *values);
-    must(tks_convert(values, TKS_F32, array, type, count));
-    return values;
-}
-
-/* How far a value is from the expected one, beyond the rounding that it is allowed. */
-static double excess(float got, expectation y, tks_type type) {
-    if (isnan(got) || isnan(y.value)) return isnan(got) && isnan(y.value) ? 0 : INFINITY;
-    const double beyond = type == TKS_F16 ? 65520 : 0x1p128;
-    const double distance =
-        isinf(got) ? beyond - (got > 0 ? y.value : -y.value) : fabs(got - y.value);
-    const bool is_rounded = type != TKS_F32 && !isinf(got);
-    const double rest =
-        distance - y.rounding - (is_rounded ? unit_in_last_place(type, got) / 2 : 0);
-    return rest > 0 ? rest : 0;
 }
 
 static bool is_close(const problem *posed, const token_terms *terms, int64_t expert,
@@ -141,7 +87,7 @@ static bool is_close(const problem *posed, const token_terms *terms, int64_t exp
     int64_t worst_at = 0, wrong = 0, row = matrix_distinct_row(weights, expert, 0);
     for (int64_t i = 0; i < weights->rows; i++, row = row + 1 < weights->distinct ? row + 1 : 0) {
         const expectation y = expect(terms, i, row);
-        const double error = excess(got[i], y, terms->options->y_type);
+        const double error = excess(got[i], y.value, y.rounding, terms->options->y_type);
         errors += error * error;
         sizes += y.size * y.size;
         wrong += error > 0 && !(error <= 10 * budgets[quantity].limit * terms->up_size);

@@ -56,7 +56,8 @@ void *problem_supply(problem *posed, int array) {
 void problem_supply_ids(problem *posed, int array, const int64_t *ids) {
     posed->arrays[array].element_bytes = tks_type_size(posed->second_type);
     void *stored = problem_supply(posed, array);
-    for (int64_t i = 0; i < posed->distinct * posed->arrays[array].length; i++)
+    const row_array *input = &posed->arrays[array];
+    for (int64_t i = 0; i < input_rows(posed, input) * input->length; i++)
         if (posed->second_type == TKS_I64)
             ((int64_t *)stored)[i] = ids[i];
         else
@@ -67,6 +68,15 @@ void *problem_input(const problem *posed, int array, int64_t key) {
     const row_array *input = &posed->arrays[array];
     if (!input->rows) return NULL;
     return (char *)input->rows + (size_t)(key % input_rows(posed, input)) * input_bytes(input);
+}
+
+void problem_supply_normal(problem *posed, int array, tks_type type, random_state *random) {
+    const row_array *input = &posed->arrays[array];
+    const int64_t count = input_rows(posed, input) * array_planes(input) * input->length;
+    float *values = must_allocate((size_t)count, sizeof *values);
+    for (int64_t i = 0; i < count; i++) values[i] = bell(random);
+    must(tks_convert(problem_supply(posed, array), type, values, TKS_F32, count));
+    free(values);
 }
 
 static size_t expected_bytes(const row_array *output) {
@@ -116,6 +126,8 @@ void problem_ask_reference(problem *posed, const operation *op, target *referenc
     target_reserve_workspace(reference, bytes);
     must(op->launch(&reference->exec, &widened, &where));
 }
+
+void problem_solve_nothing(problem *posed, target *reference) {}
 
 void problem_solve(problem *posed, target *reference) {
     if (posed->logits) round_logits(posed);

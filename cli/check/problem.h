@@ -13,7 +13,7 @@
 #include "check/plan.h"
 #include "check/verdict.h"
 
-enum { MAX_ARRAYS = 24, MAX_MATRICES = 2, LOGITS_ARRAY = 0 };
+enum { MAX_ARRAYS = 24, MAX_MATRICES = 3, LOGITS_ARRAY = 0 };
 
 typedef struct row_array {
     const char *name;
@@ -115,11 +115,17 @@ void problem_replace_logits(problem *posed, void *rows, size_t row_bytes);
 /* Allocates an input's distinct rows, and returns them. */
 void *problem_supply(problem *posed, int array);
 
+/* Supplies an input of floats that are about a standard normal. */
+void problem_supply_normal(problem *posed, int array, tks_type type, random_state *random);
+
 /* Supplies an input of token ids, in `second_type`. */
 void problem_supply_ids(problem *posed, int array, const int64_t *ids);
 
 /* Rounds the logits to their type, and works out what is right. */
 void problem_solve(problem *posed, target *reference);
+
+/* The `solve` of an operation whose judge works from the inputs alone. */
+void problem_solve_nothing(problem *posed, target *reference);
 
 /* Has the reference compute every output of an operation on the problem's distinct rows. */
 void problem_ask_reference(problem *posed, const operation *op, target *reference);

@@ -20,6 +20,8 @@ const budget budgets[MEASURES] = {
     [MEASURE_MINIMUM] = {"minimum", "with a minimum and a mean", 1e-4, 0},
     [MEASURE_FLOAT_PATH] = {"float_path", "float path, of the norm", 5e-4, 0},
     [MEASURE_GAP] = {"gap", "gap between the paths", 0.01, 0.002},
+    [MEASURE_COMBINE] = {"combine", "sums, of the terms' sizes", 3e-6, 0},
+    [MEASURE_LAYER] = {"layer", "layer, of its allowance", 1, 0},
 };
 
 bool verdict_reject(verdict *result, const char *format, ...) {

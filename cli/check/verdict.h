@@ -15,6 +15,8 @@ typedef enum measure {
     MEASURE_MINIMUM,
     MEASURE_FLOAT_PATH,
     MEASURE_GAP,
+    MEASURE_COMBINE,
+    MEASURE_LAYER,
     MEASURES
 } measure;
 

@@ -30,7 +30,7 @@ lists "matvec/4096x4096/m1/q2_0 matvec/4096x4096/m1/q4_k" matvec/4096
 lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0-bf16/planes-float \
     unpack/3x5/f16-f32
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
-[ "$("$tokstep" bench --list | wc -l)" -eq 84 ] || fail "bench does not list its 84 cases"
+[ "$("$tokstep" bench --list | wc -l)" -eq 98 ] || fail "bench does not list its 98 cases"
 
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \

@@ -1,0 +1,61 @@
+#include "check/exact.h"
+
+double exact_dot(const float *weights, const float *x, int64_t width) {
+    enum { LANES = 8 };
+    double lanes[LANES] = {0}, sum = 0;
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] += (double)weights[i + lane] * x[i + lane];
+    for (; i < width; i++) sum += (double)weights[i] * x[i];
+    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    return isfinite(sum) ? sum : NAN;
+}
+
+double root_mean_square(const double *values, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += values[i] * values[i];
+    return sqrt(sum / (double)count);
+}
+
+opening open_gate(tks_gate_function function, double g) {
+    const bool is_silu = function == TKS_SILU;
+    const double linear = is_silu ? 1 : 1.5957691216057308; /* 2 sqrt(2 / pi) */
+    const double cubic = is_silu ? 0 : 0.044715 * linear;
+    const double share = 1 / (1 + exp(-g * (linear + cubic * g * g)));
+    const double slope = share + g * share * (1 - share) * (linear + 3 * cubic * g * g);
+    return (opening){share, slope};
+}
+
+float *widened(const void *array, tks_type type, int64_t count) {
+    if (!array) return NULL;
+    float *values = must_allocate((size_t)count, sizeof *values);
+    must(tks_convert(values, TKS_F32, array, type, count));
+    return values;
+}
+
+double excess(float got, double expected, double allowed, tks_type type) {
+    if (isnan(got) || isnan(expected)) return isnan(got) && isnan(expected) ? 0 : INFINITY;
+    const double beyond = type == TKS_F16 ? 65520 : 0x1p128;
+    const double distance =
+        isinf(got) ? beyond - (got > 0 ? expected : -expected) : fabs(got - expected);
+    const bool is_rounded = type != TKS_F32 && !isinf(got);
+    const double rest = distance - allowed - (is_rounded ? unit_in_last_place(type, got) / 2 : 0);
+    return rest > 0 ? rest : 0;
+}
+
+matrix quantized_rows(const problem *posed, const target *reference) {
+    const size_t row_bytes = blocks_bytes(TKS_Q8_0, posed->width);
+    matrix quantized = {TKS_Q8_0, .width = posed->width, .distinct = posed->distinct,
+                        .row_bytes = row_bytes,
+                        .blocks = must_allocate((size_t)posed->distinct, row_bytes)};
+    tks_quantize_args args;
+    tks_quantize_init(&args, sizeof args);
+    args.input = posed->logits;
+    args.output = quantized.blocks;
+    args.rows = posed->distinct;
+    args.width = posed->width;
+    must(tks_quantize(&reference->exec, &args));
+    matrix_solve(&quantized, reference);
+    return quantized;
+}
