@@ -14,6 +14,7 @@ int command_topk(int argc, char **argv);
 int command_softmax(int argc, char **argv);
 int command_sample(int argc, char **argv);
 int command_compare(int argc, char **argv);
+int command_route(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_bench(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct {
     {"softmax", command_softmax, "the softmax of each row"},
     {"sample", command_sample, "draw a token from each row"},
     {"compare", command_compare, "how far other models' logits are from a base model's"},
+    {"route", command_route, "each token's experts from a router's logits, and their load"},
     {"inspect", command_inspect, "a GGUF model's tensors, types and metadata"},
     {"check", command_check, "compare this machine's back ends with the reference"},
     {"bench", command_bench, "time the kernels beside the hardware's floor"},

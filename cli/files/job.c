@@ -123,19 +123,28 @@ static void remark_on_doubts(const file_job *job) {
                job->labels_path, tks_labels_count(job->labels), job->vocab);
 }
 
-int file_job_finish(file_job *job) {
+bool file_job_conclude(file_job *job) {
     meter_erase();
     if (!job->options.quiet) remark_on_doubts(job);
     if (job->output) {
         const bool to_stream = npy_output_close(job->output, job->rows_done);
         print_written(job, to_stream ? stderr : stdout);
-    } else if (job->rows_done == 0 && !job->options.json) {
-        print_heading(job);
+        return !to_stream;
     }
+    if (job->rows_done == 0 && !job->options.json) print_heading(job);
+    return true;
+}
+
+void file_job_close(file_job *job) {
     target_close(&job->on);
     tks_tensor_close(job->input.tensor);
     tks_labels_free(job->labels);
     tks_labels_free(job->row_labels);
     free(job->narrow);
+}
+
+int file_job_finish(file_job *job) {
+    file_job_conclude(job);
+    file_job_close(job);
     return EXIT_SUCCESS;
 }

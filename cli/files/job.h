@@ -12,7 +12,9 @@
 
 #define FILE_JOB_USAGE                                                                             \
     "  --labels FILE      the vocabulary: one token a line, a JSON list, vocab.json or\n"          \
-    "                     tokenizer.json\n"                                                        \
+    "                     tokenizer.json\n" FILE_JOB_ROWS_USAGE
+
+#define FILE_JOB_ROWS_USAGE                                                                        \
     "  --row-labels FILE  a caption for each row: one a line, or a JSON list\n"                    \
     "  -o, --output FILE  write the results as .npy; \"-\" is standard "                           \
     "output\n" FILE_OPTIONS_USAGE "With no FILE, or \"-\", standard input is read.\n"
@@ -58,7 +60,13 @@ int64_t file_job_read(file_job *job, void *elements, tks_type type, int64_t capa
 /* Reads whole rows, and makes sure that each has its caption. Returns 0 at the end. */
 int64_t file_job_read_rows(file_job *job, void *elements, tks_type type, int64_t capacity);
 
-/* Puts the output in place and frees everything. Destroy buffers on the device first. */
+/* Puts the output in place. Returns false if that was a stream, which no text may follow. */
+bool file_job_conclude(file_job *job);
+
+/* Frees everything. Destroy buffers on the device first. */
+void file_job_close(file_job *job);
+
+/* Those two, for a command with nothing more to say. Returns the exit status. */
 int file_job_finish(file_job *job);
 
 #endif

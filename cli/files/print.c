@@ -51,7 +51,7 @@ static void print_json_start(const file_job *job, const row_result *result) {
         for (int64_t i = 0; i < result->count; i++) printf(i ? ",%d" : "%d", result->indices[i]);
         putchar(']');
     }
-    fputs(",\"probs\":[", stdout);
+    fputs(result->are_weights ? ",\"weights\":[" : ",\"probs\":[", stdout);
 }
 
 void print_json_close(const file_job *job) {
@@ -141,10 +141,26 @@ static void print_table(const file_job *job, const row_result *result) {
     }
 }
 
+/* A router's choices are few and its tokens many, so each token takes one line. */
+static void print_choices(const file_job *job, const row_result *result) {
+    if (job->rows_done == 0) {
+        print_heading(job);
+        printf("\n%7s  expert:weight, best first\n", "row");
+    }
+    const int digits = snprintf(NULL, 0, "%" PRId64, job->vocab - 1);
+    printf("%7" PRId64, job->rows_done);
+    for (int64_t i = 0; i < result->count; i++)
+        printf("  %*d:%6.4f", digits, result->indices[i], plain(result->probs[i]));
+    if (job->row_labels) print_cell(tks_label(job->row_labels, job->rows_done), 0);
+    putchar('\n');
+}
+
 void print_result(const file_job *job, const row_result *result) {
     meter_make_way();
     if (job->options.json)
         print_json(job, result);
+    else if (result->are_weights)
+        print_choices(job, result);
     else
         print_table(job, result);
     if (ferror(stdout)) die("could not write to standard output");

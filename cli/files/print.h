@@ -10,7 +10,8 @@ typedef struct row_result {
     const int32_t *indices; /* null: they count up from `first` */
     const float *lse;       /* may be null */
     int64_t first, count;
-    bool continues; /* another part follows */
+    bool continues;   /* another part follows */
+    bool are_weights; /* `probs` are the weights of experts */
 } row_result;
 
 /* Prints the row that `rows_done` counts up to, with the heading if it is the first. */
