@@ -2,17 +2,18 @@
 #
 #     library_tests DEVICE [SUITE...]
 add_executable(library_tests
-  main.c testing.c
-  cases.c contexts.c convert.c devices.c draws.c huge.c huge_products.c pages.c
-  product_refusals.c products.c refusals.c runtime.c sampling.c sampling_refusals.c scores.c
-  shards.c structs.c threads.c types.c workspace.c)
+  arguments.c main.c testing.c
+  cases.c contexts.c convert.c devices.c draws.c expert_pages.c expert_refusals.c experts.c huge.c
+  huge_products.c older_structs.c pages.c product_refusals.c products.c refusals.c routing.c
+  runtime.c sampling.c sampling_refusals.c scores.c shards.c structs.c threads.c types.c
+  workspace.c)
 find_package(Threads REQUIRED)
 target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
-  set(suites cases draws products refusals runtime sampling scores shards structs threads workspace
-    huge_topk huge_strides huge_sampling huge_tokens)
+  set(suites cases draws experts products refusals routing runtime sampling scores shards structs
+    threads workspace huge_topk huge_strides huge_sampling huge_tokens huge_experts)
   if(device MATCHES ^cpu)
     list(APPEND suites pages)
   else()

@@ -1,4 +1,4 @@
-/* Quantizing, packed weights and the product past 2^31 elements. */
+/* Quantizing, packed weights, the product and the expert layer past 2^31 elements. */
 #include "check/blocks.h"
 #include "testing.h"
 
@@ -46,6 +46,48 @@ bool test_huge_tokens(void) {
     return true;
 }
 
+/* Token i chooses expert i, whose three matrices are the number i + 1. Each operand's last row
+ * starts past 2^31 of its elements. */
+bool test_huge_experts(void) {
+    enum { TOKENS = 3, IDS = 0, WEIGHTS = 2, LOGITS = 4, X = 8, Y = 9, SUM = 10, PLACES = 12 };
+    const int64_t gap = (INT64_C(1) << 31) + 2;
+    uint16_t *memory = device_sparse_zeros((size_t)(2 * gap + PLACES) * sizeof *memory, 0);
+    if (!memory) return false;
+    const uint16_t bf16_32 = 0x4200;
+    for (int32_t i = 0; i < TOKENS; i++) {
+        device_write(memory + i * gap + IDS, &i, sizeof i);
+        device_write(memory + i * gap + WEIGHTS, &(float){(float)i + 1}, sizeof(float));
+        device_write(memory + i * gap + LOGITS + i, &bf16_32, sizeof bf16_32);
+        device_write(memory + i * gap + X, &bf16_32, sizeof bf16_32);
+    }
+    tks_route_args route = route_args(memory + LOGITS, TKS_BF16, TOKENS, TOKENS, 1);
+    route.logits_stride = gap;
+    route.indices = device_zeros(TOKENS * sizeof(int32_t));
+    route.weights = device_zeros(TOKENS * sizeof(float));
+    RUN(route, &route);
+    EXPECT(HOLDS(route.indices, int32_t, 0, 1, 2));
+
+    const tks_weights *stack = device_stack((float[]){1, 2, 3}, TKS_F32, TOKENS, 1, 1);
+    tks_experts_args layer = experts_args(stack, stack, stack, TOKENS, 1);
+    layer.x = memory + X, layer.y = memory + Y, layer.x_type = layer.y_type = TKS_BF16;
+    layer.indices = memory + IDS, layer.weights = (float *)(memory + WEIGHTS);
+    layer.x_stride = layer.y_stride = gap, layer.indices_stride = layer.weights_stride = gap / 2;
+    RUN(experts, &layer);
+
+    tks_combine_args sum = combine_args(layer.y, layer.weights, memory + SUM, TOKENS, 1, 1);
+    sum.shared = sum.residual = layer.y, sum.shared_gate = layer.x, sum.indices = layer.indices;
+    sum.outputs_type = sum.y_type = sum.shared_type = sum.shared_gate_type = TKS_BF16;
+    sum.outputs_stride = sum.y_stride = sum.residual_stride = gap;
+    sum.shared_stride = sum.shared_gate_stride = gap;
+    sum.indices_stride = sum.weights_stride = gap / 2;
+    RUN(combine, &sum);
+    /* The layer gives 1024 (i + 1)^4, and the sum i + 3 times that; bf16 rounds 405 to 404. */
+    static const float expected[TOKENS] = {3, 64, 404};
+    for (int i = 0; i < TOKENS; i++)
+        EXPECT(device_value(sum.y, i * gap, TKS_BF16) == 1024 * expected[i]);
+    return true;
+}
+
 /* All weights are zero but the last block's, which are 1. */
 static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t rows) {
     enum { WIDTH = 4096 };
@@ -55,9 +97,7 @@ static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t
     unsigned char block[64] = {0x00, 0x3c};
     memset(block + 2, code, sizeof block - 2);
     device_write(source + bytes - tks_block_bytes(type), block, tks_block_bytes(type));
-    tks_weights_args packing = weights_args(source, type, rows, WIDTH);
-    packing.experts = experts;
-    const tks_weights *weights = device_packed(&packing);
+    const tks_weights *weights = device_stack(source, type, experts, rows, WIDTH);
 
     static float x[WIDTH];
     x[WIDTH - 1] = 127;
@@ -77,6 +117,13 @@ static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t
             embed_args(weights, ON_DEVICE(int32_t, (int32_t)rows - 1), device_zeros(sizeof x), 1);
         RUN(embed, &gathered);
         EXPECT(device_value(gathered.output, WIDTH - 1, TKS_F32) == 1);
+    } else {
+        tks_experts_args layer = experts_args(weights, weights, weights, 1, 2);
+        layer.x = product.x, layer.y = product.y;
+        layer.indices = ON_DEVICE(int32_t, 0, (int32_t)experts - 1);
+        layer.weights = ON_DEVICE(float, 1, 1);
+        RUN(experts, &layer);
+        EXPECT_NEAR(device_value(layer.y, rows - 1, TKS_F32), 127 * 127);
     }
     release_memory();
     return true;

@@ -13,9 +13,11 @@ static const struct {
     {"convert", test_convert},
     {"devices", test_devices},
     {"draws", test_draws},
+    {"experts", test_experts},
     {"pages", test_pages},
     {"products", test_products},
     {"refusals", test_refusals},
+    {"routing", test_routing},
     {"runtime", test_runtime},
     {"sampling", test_sampling},
     {"scores", test_scores},
@@ -29,6 +31,7 @@ static const struct {
     {"huge_sampling", test_huge_sampling},
     {"huge_softmax", test_huge_softmax},
     {"huge_tokens", test_huge_tokens},
+    {"huge_experts", test_huge_experts},
     {"huge_weights", test_huge_weights},
 };
 

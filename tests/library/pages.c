@@ -1,11 +1,12 @@
 /* Every operand flush against a page that cannot be touched, on one side and then the other. That
  * catches a stray read whose value is thrown away, which guard bytes cannot. */
 #define _DEFAULT_SOURCE /* MAP_ANONYMOUS */
+#include "pages.h"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "check/blocks.h"
-#include "testing.h"
 
 enum { OPERANDS = 20, ROOM = 16 << 20, MAX_ROWS = 3 };
 
@@ -13,14 +14,14 @@ static char *rooms[OPERANDS]; /* each lies between two forbidden pages */
 static int rooms_taken;
 static bool at_end;
 
-static void *operand_of(int64_t count, size_t size) {
+void *operand_of(int64_t count, size_t size) {
     char *room = rooms[rooms_taken++];
     return at_end ? room + ROOM - (size_t)count * size : room;
 }
 
-static float *floats(int64_t count) { return operand_of(count, sizeof(float)); }
+float *floats(int64_t count) { return operand_of(count, sizeof(float)); }
 
-static tks_exec exec_with(size_t workspace_bytes) {
+tks_exec exec_with(size_t workspace_bytes) {
     tks_exec exec = on.exec;
     exec.workspace_bytes = workspace_bytes;
     exec.workspace = operand_of((int64_t)(workspace_bytes + 15) / 16, 16);
@@ -28,14 +29,18 @@ static tks_exec exec_with(size_t workspace_bytes) {
     return exec;
 }
 
-static void *start_with(const float *values, int64_t count, tks_type type) {
-    rooms_taken = 0;
-    void *logits = operand_of(count, tks_type_size(type));
-    must(tks_convert(logits, type, values, TKS_F32, count));
-    return logits;
+void *values_of(const float *values, int64_t count, tks_type type) {
+    void *converted = operand_of(count, tks_type_size(type));
+    must(tks_convert(converted, type, values, TKS_F32, count));
+    return converted;
 }
 
-static float *floats_of(int64_t count, float value) {
+void *start_with(const float *values, int64_t count, tks_type type) {
+    rooms_taken = 0;
+    return values_of(values, count, type);
+}
+
+float *floats_of(int64_t count, float value) {
     float *each = floats(count);
     for (int64_t i = 0; i < count; i++) each[i] = value;
     return each;
@@ -47,14 +52,6 @@ static int32_t *integers_from(int64_t count, int64_t first) {
     for (int64_t i = 0; i < count; i++) each[i] = (int32_t)(first - i);
     return each;
 }
-
-#define EXPECT_RUNS(name, args)                                                                    \
-    do {                                                                                           \
-        size_t bytes;                                                                              \
-        must(tks_##name##_workspace(on.device, args, &bytes));                                     \
-        const tks_exec exec = exec_with(bytes);                                                    \
-        EXPECT(tks_##name(&exec, args) == TKS_OK);                                                 \
-    } while (0)
 
 static void topk(const float *values, tks_type type, int64_t rows, int64_t vocab, int64_t k) {
     tks_topk_args args = topk_args(start_with(values, rows * vocab, type), type, rows, vocab, k);
@@ -131,9 +128,7 @@ static void compare(const float *values, tks_type type, tks_type other_type, int
                     int64_t vocab) {
     tks_compare_args args =
         compare_args(start_with(values, rows * vocab, type), NULL, type, rows, vocab);
-    void *other = operand_of(rows * vocab, tks_type_size(other_type));
-    must(tks_convert(other, other_type, values + 1, TKS_F32, rows * vocab));
-    args.other = other;
+    args.other = values_of(values + 1, rows * vocab, other_type);
     args.other_type = other_type;
     args.kl = floats_of(rows, -1);
     args.same_top = operand_of(rows, sizeof(uint8_t));
@@ -171,10 +166,11 @@ static void floor_copy(const float *values, int64_t vectors) {
     EXPECT(memcmp(args.output, values, (size_t)args.bytes) == 0);
 }
 
-static const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t rows,
-                                         int64_t width) {
-    rooms_taken = 0;
+const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t experts, int64_t rows,
+                                  int64_t width) {
     tks_weights_args args = weights_args(NULL, type, rows, width);
+    args.experts = experts;
+    rows *= experts;
     if (has_planes) args.scales = floats_of(rows * width / 64, 0.5f);
     void *blocks = operand_of(rows, has_planes ? (size_t)width / 4 : blocks_bytes(type, width));
     random_state random = {(uint64_t)width};
@@ -197,8 +193,7 @@ static void product(const float *values, const tks_weights *weights, int64_t row
     static const int64_t counts[] = {1, 3, 5, 17};
     const int64_t tokens = counts[turn / 2 % COUNT_OF(counts)];
     const tks_type type = all_types[turn % 3];
-    void *x = operand_of(tokens * width, tks_type_size(type));
-    must(tks_convert(x, type, values, TKS_F32, tokens * width));
+    const void *x = values_of(values, tokens * width, type);
     tks_matvec_args args =
         matvec_args(weights, x, operand_of(tokens * rows, tks_type_size(type)), tokens);
     args.x_type = args.y_type = type;
@@ -228,7 +223,8 @@ static void every_use_of_weights(const float *values, int index, int turn) {
     const tks_type type = index < WEIGHT_TYPES ? weight_type(index) : TKS_Q2_0;
     const int64_t rows = heights[turn % COUNT_OF(heights)];
     const int64_t width = blocks[turn % COUNT_OF(blocks)] * tks_block_width(type);
-    const tks_weights *weights = packed_weights(type, index == WEIGHT_TYPES, rows, width);
+    rooms_taken = 0;
+    const tks_weights *weights = packed_weights(type, index == WEIGHT_TYPES, 1, rows, width);
     const tks_type output_type = all_types[turn % 3];
     const tks_unpack_args unpacked = unpack_args(
         weights, operand_of(rows * width, tks_type_size(output_type)), output_type, rows);
@@ -287,6 +283,7 @@ bool test_pages(void) {
     for (int side = 0; side < 2; side++) {
         at_end = side;
         every_type(values);
+        expert_pages(values);
         for (int64_t width = 1; width <= 140; width++) every_operation(values, width);
         for (int64_t power = 256; power <= 1 << 18; power *= 4)
             for (int64_t width = power - 1; width <= power + 1; width++)

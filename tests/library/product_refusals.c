@@ -176,33 +176,17 @@ static void foreign_weights(void) {
     BAD_SHAPE(matvec, args.gate = foreign, "cpu:reference");
     BAD_SHAPE(embed, args.weights = foreign, "cpu:reference");
     BAD_SHAPE(unpack, args.weights = foreign, "cpu:reference");
+    refuses_foreign_stacks(foreign);
     tks_weights_destroy(foreign);
     target_close(&other);
 }
-
-/* The good call does write; with no rows it needs no pointer and no workspace. */
-#define WRITES_UNLESS_EMPTY(name, count, output)                                                   \
-    do {                                                                                           \
-        tks_##name##_args args = good_##name();                                                    \
-        RUN(name, &args);                                                                          \
-        EXPECT(!is_untouched());                                                                   \
-        restore_memory();                                                                          \
-        tks_exec exec = on.exec;                                                                   \
-        exec.workspace_bytes = 0;                                                                  \
-        args.count = 0;                                                                            \
-        EXPECT(tks_##name(&exec, &args) == TKS_OK && is_untouched());                              \
-        args.output = NULL;                                                                        \
-        EXPECT(tks_##name(&exec, &args) == TKS_OK);                                                \
-    } while (0)
 
 void product_refusals(void) {
     weights = device_weights(zeros, TKS_Q4_0, ROWS, BLOCK);
     taller = device_weights(zeros, TKS_Q4_0, ROWS + 1, BLOCK);
     floats = device_weights(zeros, TKS_F32, ROWS, BLOCK);
     other_type = device_weights(zeros, TKS_Q5_0, ROWS, BLOCK);
-    tks_weights_args two = weights_args(zeros, TKS_Q4_0, ROWS, BLOCK);
-    two.experts = 2;
-    stack = device_packed(&two);
+    stack = device_stack(zeros, TKS_Q4_0, 2, ROWS, BLOCK);
 
     WRITES_UNLESS_EMPTY(quantize, rows, output);
     WRITES_UNLESS_EMPTY(dequantize, rows, output);

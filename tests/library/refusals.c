@@ -167,6 +167,7 @@ bool test_refusals(void) {
     workspace_refusals();
     zero_rows();
     sampling_refusals();
+    expert_refusals();
     product_refusals();
     return true;
 }

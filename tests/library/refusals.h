@@ -14,6 +14,8 @@ static inline void *odd_address(void) { return memory + 770; }
 
 void sampling_refusals(void);
 void product_refusals(void);
+void expert_refusals(void);
+void refuses_foreign_stacks(const tks_weights *foreign); /* after expert_refusals */
 
 /* Makes one change to a good call's `args` or `exec`. */
 #define REFUSES(name, change, status, text)                                                        \
@@ -56,6 +58,21 @@ void product_refusals(void);
                      "device is null");                                                            \
         EXPECT_ERROR(tks_##name##_workspace(on.device, &good, NULL), TKS_INVALID_ARGUMENT,         \
                      "bytes is null");                                                             \
+    } while (0)
+
+/* The good call does write; with no rows it needs no pointer and no workspace. */
+#define WRITES_UNLESS_EMPTY(name, count, output)                                                   \
+    do {                                                                                           \
+        tks_##name##_args args = good_##name();                                                    \
+        RUN(name, &args);                                                                          \
+        EXPECT(!is_untouched());                                                                   \
+        restore_memory();                                                                          \
+        tks_exec exec = on.exec;                                                                   \
+        exec.workspace_bytes = 0;                                                                  \
+        args.count = 0;                                                                            \
+        EXPECT(tks_##name(&exec, &args) == TKS_OK && is_untouched());                              \
+        args.output = NULL;                                                                        \
+        EXPECT(tks_##name(&exec, &args) == TKS_OK);                                                \
     } while (0)
 
 #endif

@@ -1,6 +1,7 @@
-/* Argument structs: their defaults, their released layout, and callers with older, shorter ones. */
+/* Argument structs: their released layout and their defaults. */
+#include "structs.h"
+
 #include "check/verdict.h"
-#include "testing.h"
 
 /* Fields may be added at the end; none may move. */
 _Static_assert(offsetof(tks_topk_args, indices) == 48 && offsetof(tks_topk_args, row_sum) == 112,
@@ -39,20 +40,21 @@ _Static_assert(offsetof(tks_unpack_args, first_row) == 32 &&
                "tks_unpack_args changed");
 _Static_assert(offsetof(tks_matvec_args, gate) == 56 && offsetof(tks_matvec_args, width) == 120,
                "tks_matvec_args changed");
+_Static_assert(offsetof(tks_route_args, bias) == 64 && offsetof(tks_route_args, scale) == 96 &&
+                   offsetof(tks_route_args, logits_stride) == 112,
+               "tks_route_args changed");
+_Static_assert(offsetof(tks_combine_args, shared) == 72 &&
+                   offsetof(tks_combine_args, first_expert) == 112 &&
+                   offsetof(tks_combine_args, y_stride) == 184,
+               "tks_combine_args changed");
+_Static_assert(offsetof(tks_experts_args, x_type) == 80 &&
+                   offsetof(tks_experts_args, shared) == 120 &&
+                   offsetof(tks_experts_args, expert_width) == 208,
+               "tks_experts_args changed");
 _Static_assert(offsetof(tks_floor_args, bytes) == 24, "tks_floor_args changed");
 _Static_assert(offsetof(tks_exec, flags) == 40, "tks_exec changed");
 _Static_assert(offsetof(tks_device_options, pool) == 32, "tks_device_options changed");
 _Static_assert(offsetof(tks_device_info, backend) == 220, "tks_device_info changed");
-
-enum { GARBAGE = 0xa5 };
-
-static const float logits[] = {0, 2, 1, 5, 3, 4};
-
-static bool is_garbage_from(const void *object, size_t from, size_t size) {
-    for (size_t i = from; i < size; i++)
-        if (((const unsigned char *)object)[i] != GARBAGE) return false;
-    return true;
-}
 
 static void defaults(void) {
     tks_topk_args topk;
@@ -110,200 +112,27 @@ static void product_defaults(void) {
                     .x_stride = TKS_DENSE, .y_stride = TKS_DENSE, .residual_stride = TKS_DENSE);
 }
 
-/* Declares `args` as a caller whose header ends at `bytes` would. */
-#define SHORTER(name, bytes)                                                                       \
-    tks_##name##_args args;                                                                        \
-    memset(&args, GARBAGE, sizeof args);                                                           \
-    tks_##name##_init(&args, bytes);                                                               \
-    EXPECT(args.size == (bytes) && is_garbage_from(&args, bytes, sizeof args))
+#define SUM_DEFAULTS                                                                               \
+    .tokens = 1, .y_type = TKS_F32, .shared_type = TKS_F32, .shared_gate_type = TKS_F32,           \
+    .indices_type = TKS_I32, .weights_stride = TKS_DENSE, .indices_stride = TKS_DENSE,             \
+    .shared_stride = TKS_DENSE, .shared_gate_stride = TKS_DENSE, .residual_stride = TKS_DENSE,     \
+    .y_stride = TKS_DENSE
 
-/* Whatever lies past the caller's size would be refused, or crash, if it were read. */
-static void shorter_topk(size_t size) {
-    SHORTER(topk, size);
-    args.logits = device_copy(logits, sizeof logits);
-    args.rows = 2;
-    args.vocab = 3;
-    args.k = 1;
-    args.indices = device_zeros(2 * sizeof(int32_t));
-    const bool has_probs = size > offsetof(tks_topk_args, probs);
-    if (has_probs) args.probs = device_zeros(2 * sizeof(float));
-    RUN(topk, &args);
-    int32_t best[2];
-    device_read(best, args.indices, sizeof best);
-    EXPECT(best[0] == 1 && best[1] == 0);
-    if (has_probs) EXPECT_NEAR(device_value(args.probs, 1, TKS_F32), 0.66524096);
-    release_memory();
+static void expert_defaults(void) {
+    EXPECT_DEFAULTS(route, .tokens = 1, .type = TKS_F32, .score = TKS_SCORE_SOFTMAX, .groups = 1,
+                    .top_groups = 1, .group_score = TKS_GROUP_MAX, .renormalize = 1, .scale = 1,
+                    .logits_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(combine, SUM_DEFAULTS, .outputs_type = TKS_F32, .experts = TKS_MAX_EXPERTS,
+                    .outputs_stride = TKS_DENSE, .slot_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(experts, SUM_DEFAULTS, .x_type = TKS_F32, .activation = TKS_ACTIVATION_Q8_0,
+                    .gate_function = TKS_SILU, .x_stride = TKS_DENSE);
 }
-
-static void shorter_softmax(size_t size) {
-    SHORTER(softmax, size);
-    args.input = device_copy(logits, sizeof logits);
-    args.output = device_zeros(sizeof logits);
-    args.rows = 2;
-    args.width = 3;
-    RUN(softmax, &args);
-    EXPECT_NEAR(device_value(args.output, 3, TKS_F32), 0.66524096);
-    release_memory();
-}
-
-static void shorter_topk_merge(size_t size) {
-    SHORTER(topk_merge, size);
-    args.shard_values = args.shard_max = ON_DEVICE(float, 1, 0, 0, 2);
-    args.shard_sum = ON_DEVICE(float, 1, 1, 1, 1);
-    args.shard_indices = ON_DEVICE(int32_t, 3, 4, 5, 6);
-    args.shards = args.rows = 2;
-    args.k = 1;
-    args.indices = device_zeros(2 * sizeof(int32_t));
-    RUN(topk_merge, &args);
-    EXPECT(HOLDS(args.indices, int32_t, 3, 6));
-    release_memory();
-}
-
-static void shorter_sample(size_t size) {
-    SHORTER(sample, size);
-    args.logits = device_copy(logits, sizeof logits);
-    args.rows = 2;
-    args.vocab = 3;
-    args.temperature = 0;
-    args.tokens = device_zeros(2 * sizeof(int32_t));
-    RUN(sample, &args);
-    EXPECT(HOLDS(args.tokens, int32_t, 1, 0));
-    release_memory();
-}
-
-static void shorter_logprobs(size_t size) {
-    SHORTER(logprobs, size);
-    args.logits = device_copy(logits, sizeof logits);
-    args.targets = ON_DEVICE(int32_t, 2, 0);
-    args.rows = 2;
-    args.vocab = 3;
-    args.logprobs = device_zeros(2 * sizeof(float));
-    RUN(logprobs, &args);
-    EXPECT_NEAR(device_value(args.logprobs, 1, TKS_F32), log(0.66524096));
-    release_memory();
-}
-
-static void shorter_compare(size_t size) {
-    SHORTER(compare, size);
-    args.base = device_copy(logits, sizeof logits);
-    args.other = ON_DEVICE(float, 0, 2, 1, 0, 0, -INFINITY);
-    args.rows = 2;
-    args.vocab = 3;
-    args.kl = device_zeros(2 * sizeof(float));
-    RUN(compare, &args);
-    EXPECT(HOLDS(args.kl, float, 0, INFINITY));
-    release_memory();
-}
-
-static void shorter_quantize(size_t size) {
-    SHORTER(quantize, size);
-    args.input = ON_DEVICE(float, 127, -2, [31] = 0);
-    args.output = device_zeros(34);
-    args.width = 32;
-    RUN(quantize, &args);
-    EXPECT(HOLDS(args.output, int8_t, 0x00, 0x3c, 127, -2));
-    release_memory();
-}
-
-static void shorter_dequantize(size_t size) {
-    SHORTER(dequantize, size);
-    args.input = ON_DEVICE(int8_t, 0x00, 0x3c, 127, -2, [33] = 0);
-    args.output = device_zeros(32 * sizeof(float));
-    args.width = 32;
-    RUN(dequantize, &args);
-    EXPECT(HOLDS(args.output, float, 127, -2));
-    release_memory();
-}
-
-static void shorter_weights(size_t size) {
-    SHORTER(weights, size);
-    args.blocks = logits;
-    args.rows = 2;
-    args.width = 3;
-    tks_weights_info info;
-    memset(&info, GARBAGE, sizeof info);
-    const size_t known = offsetof(tks_weights_info, bytes);
-    EXPECT(tks_weights_get_info(device_packed(&args), &info, known) == TKS_OK);
-    EXPECT(info.size == known && info.rows == 2 && info.width == 3 && info.experts == 1);
-    EXPECT(is_garbage_from(&info, known, sizeof info));
-    release_memory();
-}
-
-static void shorter_embed(size_t size) {
-    SHORTER(embed, size);
-    args.weights = device_weights(logits, TKS_F32, 2, 3);
-    args.ids = ON_DEVICE(int32_t, 1);
-    args.output = device_zeros(sizeof logits);
-    RUN(embed, &args);
-    EXPECT(HOLDS(args.output, float, 5, 3, 4, 0));
-    release_memory();
-}
-
-static void shorter_unpack(size_t size) {
-    SHORTER(unpack, size);
-    args.weights = device_weights(logits, TKS_F32, 2, 3);
-    args.output = device_zeros(sizeof logits);
-    RUN(unpack, &args);
-    EXPECT(HOLDS(args.output, uint16_t, 0, 0x4000, 0x3c00, 0));
-    release_memory();
-}
-
-static void shorter_matvec(size_t size) {
-    SHORTER(matvec, size);
-    args.weights = device_weights(logits, TKS_F32, 2, 3);
-    args.x = ON_DEVICE(float, 1, 2, 4);
-    args.y = device_zeros(sizeof logits);
-    RUN(matvec, &args);
-    EXPECT(HOLDS(args.y, float, 8, 27, 0));
-    release_memory();
-}
-
-static void shorter_others(void) {
-    tks_exec exec;
-    memset(&exec, GARBAGE, sizeof exec);
-    tks_exec_init(&exec, offsetof(tks_exec, stream));
-    exec.device = on.device;
-    EXPECT(tks_synchronize(&exec) == TKS_OK && tks_workspace_reset(&exec) == TKS_OK);
-
-    tks_device_options options;
-    memset(&options, GARBAGE, sizeof options);
-    tks_device_options_init(&options, offsetof(tks_device_options, threads));
-    tks_device *device = NULL;
-    EXPECT(tks_device_open(on.info.name, &options, &device) == TKS_OK);
-    tks_device_close(device);
-
-    tks_device_info info;
-    memset(&info, GARBAGE, sizeof info);
-    const size_t size = offsetof(tks_device_info, model);
-    EXPECT(tks_device_get_info(on.device, &info, size) == TKS_OK);
-    EXPECT(strcmp(info.name, on.info.name) == 0 && is_garbage_from(&info, size, sizeof info));
-    tks_device_info newer[2];
-    EXPECT(tks_device_get_info(on.device, newer, sizeof newer) == TKS_OK &&
-           newer->size == sizeof info);
-}
-
-/* From the shortest struct that an operation takes, which ends before `field`, to the whole. */
-#define EVERY_SIZE(name, field)                                                                    \
-    for (size_t size = offsetof(tks_##name##_args, field); size <= sizeof(tks_##name##_args);      \
-         size += 8)                                                                                \
-    shorter_##name(size)
 
 bool test_structs(void) {
     defaults();
     sampling_defaults();
     product_defaults();
-    EVERY_SIZE(topk, probs);
-    EVERY_SIZE(topk_merge, probs);
-    EVERY_SIZE(softmax, type);
-    EVERY_SIZE(sample, logprobs);
-    EVERY_SIZE(logprobs, ranks);
-    EVERY_SIZE(compare, same_top);
-    EVERY_SIZE(quantize, input_type);
-    EVERY_SIZE(dequantize, input_type);
-    EVERY_SIZE(weights, experts);
-    EVERY_SIZE(embed, tokens);
-    EVERY_SIZE(unpack, rows);
-    EVERY_SIZE(matvec, tokens);
-    shorter_others();
+    expert_defaults();
+    older_structs();
     return true;
 }

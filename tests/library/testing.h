@@ -15,6 +15,8 @@ bool test_contexts(void);
 bool test_convert(void);
 bool test_devices(void);
 bool test_draws(void);
+bool test_experts(void);
+bool test_huge_experts(void);
 bool test_huge_sampling(void);
 bool test_huge_softmax(void);
 bool test_huge_strides(void);
@@ -24,6 +26,7 @@ bool test_huge_weights(void);
 bool test_pages(void);
 bool test_products(void);
 bool test_refusals(void);
+bool test_routing(void);
 bool test_runtime(void);
 bool test_sampling(void);
 bool test_scores(void);
@@ -60,6 +63,8 @@ void device_read(void *host, const void *address, size_t bytes);
 float device_value(const void *array, int64_t index, tks_type type);
 bool device_holds(const void *address, const void *expected, size_t bytes);
 const tks_weights *device_packed(const tks_weights_args *args);
+const tks_weights *device_stack(const void *source, tks_type type, int64_t experts, int64_t rows,
+                                int64_t width);
 const tks_weights *device_weights(const void *source, tks_type type, int64_t rows, int64_t width);
 void release_memory(void);
 
@@ -89,6 +94,12 @@ tks_embed_args embed_args(const tks_weights *weights, const void *ids, void *out
                           int64_t tokens);
 tks_unpack_args unpack_args(const tks_weights *weights, void *output, tks_type type, int64_t rows);
 tks_matvec_args matvec_args(const tks_weights *weights, const void *x, void *y, int64_t tokens);
+tks_route_args route_args(const void *logits, tks_type type, int64_t tokens, int64_t experts,
+                          int64_t k);
+tks_combine_args combine_args(const void *outputs, const float *weights, void *y, int64_t tokens,
+                              int64_t k, int64_t width);
+tks_experts_args experts_args(const tks_weights *gate, const tks_weights *up,
+                              const tks_weights *down, int64_t tokens, int64_t k);
 
 /* Grows the workspace for a call. */
 #define RESERVE(name, args)                                                                        \

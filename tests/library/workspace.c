@@ -1,6 +1,7 @@
 /* Workspace sizes: that of a shape covers every smaller one, and top-k's is within its bound. */
 #include <inttypes.h>
 
+#include "check/blocks.h"
 #include "check/plan.h"
 #include "testing.h"
 
@@ -108,6 +109,64 @@ static void sampling_ignores_settings(void) {
     }
 }
 
+typedef struct layer_shape {
+    int64_t tokens, k, width, expert_width;
+} layer_shape;
+
+static size_t size_for_layer(layer_shape of) {
+    tks_experts_args args = experts_args(NULL, NULL, NULL, of.tokens, of.k);
+    args.width = of.width, args.expert_width = of.expert_width;
+    size_t bytes;
+    must(tks_experts_workspace(on.device, &args, &bytes));
+    return bytes;
+}
+
+static void layers_grow_up_to_a_pass(void) {
+    random_state random = {5};
+    for (int turn = 0; turn < 64; turn++) {
+        const layer_shape of = {random_size(&random, TKS_EXPERTS_PASS_TOKENS),
+                                random_size(&random, TKS_ROUTE_MAX_K), random_size(&random, 20000),
+                                random_size(&random, 20000)};
+        layer_shape other;
+        int64_t *const sizes[] = {&other.tokens, &other.k, &other.width, &other.expert_width};
+        for (int i = 0; i < COUNT_OF(sizes); i++) {
+            other = of;
+            for (size_t above = size_for_layer(of); *sizes[i] > 1;) {
+                *sizes[i] -= 1 + *sizes[i] / 64;
+                const size_t bytes = size_for_layer(other);
+                EXPECT(bytes <= above);
+                above = bytes;
+            }
+        }
+        other = of, other.tokens = TKS_EXPERTS_PASS_TOKENS;
+        const size_t whole_pass = size_for_layer(other);
+        for (other.tokens++; other.tokens <= TKS_MAX_ROWS; other.tokens *= 40)
+            EXPECT(size_for_layer(other) == whole_pass);
+    }
+}
+
+/* A size that was asked before any weights existed serves a layer of any types, path and rows. */
+static void early_size_covers_layers(void) {
+    enum { WIDTH = 512, EXPERT_WIDTH = 256 };
+    void *zeros = must_allocate(2 * WIDTH * WIDTH, sizeof(float));
+    for (int turn = 0; turn < 8; turn++) {
+        const int64_t experts = 1 + turn % 2, rows = turn % 4 < 2 ? 24 : WIDTH + 24;
+        const tks_weights *up =
+            device_stack(zeros, weight_type(3 * turn), experts, EXPERT_WIDTH, WIDTH);
+        const tks_weights *down =
+            device_stack(zeros, weight_type(5 * turn), experts, rows, EXPERT_WIDTH);
+        for (int64_t tokens = 1; tokens < 2000; tokens = 3 * tokens + 2) {
+            tks_experts_args args = experts_args(up, up, down, tokens, 1 + 4 * turn);
+            args.activation = turn % 3 ? TKS_ACTIVATION_Q8_0 : TKS_ACTIVATION_FLOAT;
+            size_t bytes;
+            must(tks_experts_workspace(on.device, &args, &bytes));
+            const layer_shape early = {tokens, args.k, rows > WIDTH ? rows : WIDTH, EXPERT_WIDTH};
+            EXPECT(bytes <= size_for_layer(early));
+        }
+    }
+    free(zeros);
+}
+
 bool test_workspace(void) {
     asked = TOPK;
     rung ks[MAX_RUNGS];
@@ -126,6 +185,8 @@ bool test_workspace(void) {
                     (shape){1 << 17, 1 << 21, .k = longest / 4});
     }
     sampling_ignores_settings();
+    layers_grow_up_to_a_pass();
+    early_size_covers_layers();
     reset();
     return true;
 }
