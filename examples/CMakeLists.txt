@@ -19,3 +19,6 @@ target_link_libraries(sample_example PRIVATE tokstep::tokstep)
 
 add_executable(matvec_example matvec.c)
 target_link_libraries(matvec_example PRIVATE tokstep::tokstep)
+
+add_executable(experts_example experts.c)
+target_link_libraries(experts_example PRIVATE tokstep::tokstep)
