@@ -6,7 +6,7 @@
 
 #include <tokstep/tokstep.h>
 
-enum { MAX_PARAMETERS = 24, MAX_SIZES = 4, MAX_WEIGHTS = 2, MAX_ARGS_BYTES = 512 };
+enum { MAX_PARAMETERS = 24, MAX_SIZES = 4, MAX_WEIGHTS = 3, MAX_ARGS_BYTES = 512 };
 
 /* A member of the operation's struct. Offset 0 is the struct's size, so it stands for none. */
 typedef struct field {
@@ -35,16 +35,16 @@ typedef enum scalar_type {
 typedef struct parameter {
     const char *name;
     role role;
-    /* A letter for each axis, and * for the batch's: "*v". At most one letter stands on each side
-     * of the *. The first array with a letter sets its size. Null for a plain value, and
-     * empty for an array that only tells the results' library and device. */
+    /* A letter for each axis, and * for the batch's: "*v", or with two letters "s*k" or "*kw".
+     * The first array with a letter sets its size. Null for a plain value, and empty for an array
+     * that only tells the results' library and device. */
     const char *shape;
     /* A bit for each element that C takes. Others are converted to the lowest. Arrays with none
      * share one: the first input's, unless the operation has an AS_DTYPE parameter. */
     unsigned elements;
     field pointer, type;
     field stride;       /* between rows; without it they must be dense */
-    field outer_stride; /* of the axis before the batch */
+    field outer_stride; /* of the s in "s*k", or the k in "*kw" */
     field scalar;       /* takes a number in place of the array */
     scalar_type scalar_type;
     const char *const *choices; /* ends in null */

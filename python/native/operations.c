@@ -2,8 +2,6 @@
 #include "tables.h"
 
 #define WORDS (BIT(INT64) | BIT(UINT64))
-#define LOGITS_INPUT                                                                               \
-    ARRAY("logits", INPUT, "*v", ANY_FLOAT, logits), .type = AT(type), .stride = AT(logits_stride)
 
 #define ARGS tks_softmax_args
 ADAPT(softmax)
@@ -147,17 +145,11 @@ OPERATION(compare, compare, .rows = AT(rows), .sizes = {{'v', AT(vocab)}});
 /* weight_operations.c */
 extern const operation quantize_operation, dequantize_operation, embed_operation, unpack_operation,
     matvec_operation;
+/* expert_operations.c */
+extern const operation route_operation, combine_operation, experts_operation;
 
-const operation *const operations[] = {&softmax_operation,
-                                       &topk_operation,
-                                       &topk_shard_operation,
-                                       &topk_merge_operation,
-                                       &sample_operation,
-                                       &logprobs_operation,
-                                       &compare_operation,
-                                       &quantize_operation,
-                                       &dequantize_operation,
-                                       &embed_operation,
-                                       &unpack_operation,
-                                       &matvec_operation,
-                                       NULL};
+const operation *const operations[] = {
+    &softmax_operation,    &topk_operation,     &topk_shard_operation, &topk_merge_operation,
+    &sample_operation,     &logprobs_operation, &compare_operation,    &quantize_operation,
+    &dequantize_operation, &embed_operation,    &unpack_operation,     &matvec_operation,
+    &route_operation,      &combine_operation,  &experts_operation,    NULL};

@@ -47,14 +47,33 @@ bool width_of_blocks(int64_t bytes, tks_type type, int64_t block_bytes, int64_t 
                  (long long)bytes, tks_type_name(type), (long long)block_bytes);
 }
 
-static bool take_choice(call_state *call, const parameter *spec, PyObject *value) {
-    const bool is_text = PyUnicode_Check(value);
-    const char *text = is_text ? name_in(value) : "";
+/* For the spellings of the command line and of models' configurations. */
+static const char *usual_spelling(const char *text) {
+    static const struct {
+        const char *other, *usual;
+    } spellings[] = {{"sqrt-softplus", "sqrt_softplus"},
+                     {"sqrtsoftplus", "sqrt_softplus"},
+                     {"top2", "top2_sum"},
+                     {"top2-sum", "top2_sum"},
+                     {"sum2", "top2_sum"}};
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        if (strcasecmp(text, spellings[i].other) == 0) return spellings[i].usual;
+    return text;
+}
+
+static bool choose(call_state *call, const parameter *spec, const char *text) {
     for (int32_t i = 0; spec->choices[i]; i++) {
         if (strcasecmp(text, spec->choices[i]) != 0) continue;
         FIELD_OF(call, int32_t, spec->scalar) = i;
         return true;
     }
+    return false;
+}
+
+static bool take_choice(call_state *call, const parameter *spec, PyObject *value) {
+    const bool is_text = PyUnicode_Check(value);
+    const char *text = is_text ? name_in(value) : "";
+    if (choose(call, spec, text) || choose(call, spec, usual_spelling(text))) return true;
     char list[128] = "";
     for (int i = 0, used = 0; spec->choices[i]; i++)
         used += snprintf(list + used, sizeof list - used, "%s\"%s\"", i ? " or " : "",

@@ -1,16 +1,18 @@
 /* Lays each array over the call's axes, and finds how many of them one row stride can cover. */
 #include "call.h"
 
-/* The letters on each side of the batch; 0 for none. A shape without a batch is one row. */
+/* The letters of the axis before the batch, of the last, and of one between the two; 0 for none. A
+ * shape without a batch is one row. */
 typedef struct pattern {
-    char outer, inner;
+    char outer, middle, inner;
     bool has_batch;
 } pattern;
 
 static pattern pattern_of(const char *shape) {
-    if (shape[0] == '*') return (pattern){0, shape[1], true};
-    if (shape[1] == '*') return (pattern){shape[0], shape[2], true};
-    return (pattern){0, shape[0], false};
+    if (shape[0] == '*' && shape[1] && shape[2]) return (pattern){0, shape[1], shape[2], true};
+    if (shape[0] == '*') return (pattern){0, 0, shape[1], true};
+    if (shape[1] == '*') return (pattern){shape[0], 0, shape[2], true};
+    return (pattern){0, 0, shape[0], false};
 }
 
 int full_shape(const call_state *call, const parameter *spec, int64_t *shape) {
@@ -18,6 +20,7 @@ int full_shape(const call_state *call, const parameter *spec, int64_t *shape) {
     int axes = 0;
     if (form.outer) shape[axes++] = SIZE_OF(call, form.outer);
     for (int i = 0; form.has_batch && i < call->axes; i++) shape[axes++] = call->batch[i];
+    if (form.middle) shape[axes++] = SIZE_OF(call, form.middle);
     if (form.inner) shape[axes++] = SIZE_OF(call, form.inner);
     return axes;
 }
@@ -44,6 +47,11 @@ static bool fit_letter(call_state *call, char letter, int64_t size) {
     return SIZE_OF(call, letter) == size;
 }
 
+static bool fit_outer(call_state *call, operand *one, char letter, int axis) {
+    one->outer_stride = one->view.shape[axis] > 1 ? one->view.strides[axis] : 0;
+    return fit_letter(call, letter, one->view.shape[axis]);
+}
+
 static void set_batch(call_state *call, const int64_t *shape, int axes) {
     call->axes = axes, call->rows = 1;
     for (int i = 0; i < axes; i++) {
@@ -60,7 +68,7 @@ bool fit_shape(call_state *call, operand *one) {
         spec->role == SETTING && !spec->is_exact && !one->is_written && form.has_batch;
     /* Rows that shared an entry of an array of seeds would draw the same random numbers. */
     const bool repeats = broadcasts && spec->scalar_type != AS_SEED;
-    const int first = form.outer != 0, named = first + (form.inner != 0);
+    const int first = form.outer != 0, named = first + (form.middle != 0) + (form.inner != 0);
     int axes = view->axes - named;
     if (axes < 0)
         return RAISE(ValueError, "%s has %d axes, but needs at least %d", spec->name, view->axes,
@@ -71,9 +79,10 @@ bool fit_shape(call_state *call, operand *one) {
     if (spec->role != INPUT && !named && axes == call->axes + 1 && view->shape[axes - 1] == 1)
         axes--;
     one->width = form.inner ? view->shape[view->axes - 1] : 1;
-    one->outer_stride = form.outer && view->shape[0] > 1 ? view->strides[0] : 0;
+    one->outer_stride = 0;
     bool fits = !form.inner || fit_letter(call, form.inner, one->width);
-    if (form.outer && !fit_letter(call, form.outer, view->shape[0])) fits = false;
+    if (form.outer && !fit_outer(call, one, form.outer, 0)) fits = false;
+    if (form.middle && !fit_outer(call, one, form.middle, view->axes - 2)) fits = false;
     const int missing = call->axes - axes;
     if (form.has_batch ? missing < 0 || (missing > 0 && !broadcasts) : axes > 0) fits = false;
     for (int i = 0; fits && i < call->axes; i++) {
@@ -90,6 +99,7 @@ bool has_usable_strides(const call_state *call, const operand *one) {
     /* NumPy gives an empty array strides of 0. */
     if (call->rows == 0 || (form.outer && one->view.shape[0] == 0)) return true;
     if (form.inner) return one->width <= 1 || one->view.strides[one->view.axes - 1] == 1;
+    if (one->parameter->stride.offset) return true;
     /* What C writes cannot be copied, so scattered values cost a call for each row. */
     int last = call->axes - 1;
     while (last >= 0 && call->batch[last] == 1) last--;

@@ -23,6 +23,30 @@
 #define FLAG(member) NUMBER(#member, AS_FLAG, member)
 #define OUT(name_, shape_, element, member)                                                        \
     ARRAY("out." name_, RESULT, shape_, BIT(element), member)
+#define WEIGHTS(member) NUMBER(#member, AS_WEIGHTS, member)
+#define INTEGER(member) NUMBER(#member, AS_INTEGER, member)
+#define CHOICE(member, ...)                                                                        \
+    NUMBER(#member, AS_CHOICE, member), .choices = (const char *const[]) { __VA_ARGS__, NULL }
+#define FLOAT_OUT(shape_, member, type_member)                                                     \
+    ARRAY("out", RESULT, shape_, 0, member), .type = AT(type_member)
+
+/* Parameters that several operations have. */
+#define LOGITS_INPUT                                                                               \
+    ARRAY("logits", INPUT, "*v", ANY_FLOAT, logits), .type = AT(type), .stride = AT(logits_stride)
+#define ACTIVATIONS_INPUT                                                                          \
+    ARRAY("x", INPUT, "*x", ANY_FLOAT | BIT(UINT8), x), .type = AT(x_type), .stride = AT(x_stride)
+#define ACTIVATION                                                                                 \
+    CHOICE(activation, [TKS_ACTIVATION_Q8_0] = "q8_0", [TKS_ACTIVATION_FLOAT] = "float")
+#define GATE_FUNCTION CHOICE(gate_function, [TKS_SILU] = "silu", [TKS_GELU_TANH] = "gelu_tanh")
+#define RESIDUAL                                                                                   \
+    ARRAY("residual", INPUT, "*r", 0, residual), .stride = AT(residual_stride),                    \
+                                                 .is_optional = true, .may_be_result = true
+
+/* weight_operations.c, for a call that begins with ACTIVATIONS_INPUT and weights. This one holds x
+ * to the first weights' width, and names their rows r. */
+bool derive_product(call_state *call);
+/* Refuses blocks in x if `call->weights[weights]` will take floats. */
+bool check_activations(const call_state *call, int weights, tks_activation activation);
 
 /* Calling the library's functions through pointers of another type would be undefined. */
 #define ADAPT(c_name)                                                                              \

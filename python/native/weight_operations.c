@@ -3,13 +3,6 @@
 
 #include "weights.h"
 
-#define WEIGHTS(member) NUMBER(#member, AS_WEIGHTS, member)
-#define INTEGER(member) NUMBER(#member, AS_INTEGER, member)
-#define CHOICE(member, ...)                                                                        \
-    NUMBER(#member, AS_CHOICE, member), .choices = (const char *const[]) { __VA_ARGS__, NULL }
-#define FLOAT_OUT(shape_, member, type_member)                                                     \
-    ARRAY("out", RESULT, shape_, 0, member), .type = AT(type_member)
-
 static bool bytes_of_row(const char *name, tks_type type, int64_t width, int64_t *bytes) {
     size_t found = 0;
     const tks_status status = tks_row_bytes(type, width, &found);
@@ -94,22 +87,20 @@ OPERATION(unpack, unpack, .derive = derive_matrix, .sizes = {{'n', AT(rows)}});
 #define ARGS tks_matvec_args
 ADAPT(matvec)
 static const parameter matvec_parameters[] = {
-    {ARRAY("x", INPUT, "*x", ANY_FLOAT | BIT(UINT8), x), .type = AT(x_type),
-     .stride = AT(x_stride)},
+    {ACTIVATIONS_INPUT},
     {WEIGHTS(weights)},
-    {CHOICE(activation, [TKS_ACTIVATION_Q8_0] = "q8_0", [TKS_ACTIVATION_FLOAT] = "float")},
+    {ACTIVATION},
     {WEIGHTS(gate), .is_optional = true},
-    {CHOICE(gate_function, [TKS_SILU] = "silu", [TKS_GELU_TANH] = "gelu_tanh")},
+    {GATE_FUNCTION},
     {INTEGER(expert)},
     {NUMBER("dtype", AS_DTYPE, y_type)},
     {ARRAY("bias", SETTING, "r", BIT(FLOAT32), bias), .is_optional = true},
     {ARRAY("gate_bias", SETTING, "r", BIT(FLOAT32), gate_bias), .is_optional = true},
-    {ARRAY("residual", INPUT, "*r", 0, residual), .stride = AT(residual_stride),
-     .is_optional = true, .may_be_result = true},
+    {RESIDUAL},
     {FLOAT_OUT("*r", y, y_type), .stride = AT(y_stride)},
 };
 
-static bool derive_product(call_state *call) {
+bool derive_product(call_state *call) {
     derive_matrix(call);
     const bool is_quantized = call->operands->view.type == UINT8;
     const int64_t width = SIZE_OF(call, 'w');
@@ -121,15 +112,19 @@ static bool derive_product(call_state *call) {
                  (long long)width, (long long)wanted);
 }
 
+bool check_activations(const call_state *call, int weights, tks_activation activation) {
+    if (call->operands->view.type != UINT8) return true;
+    const tks_type type = weights_in(call->weights[weights])->info.type;
+    if (activation == TKS_ACTIVATION_FLOAT)
+        return RAISE(ValueError, "x holds q8_0 blocks, but activation=\"float\" takes floats");
+    return tks_block_width(type) > 1 ||
+           RAISE(ValueError, "x holds q8_0 blocks, but %s weights take floats",
+                 tks_type_name(type));
+}
+
 static bool check_product(const call_state *call) {
     const ARGS *args = (const ARGS *)call->args;
-    const tks_type type = weights_in(call->weights[0])->info.type;
-    const bool is_quantized = call->operands->view.type == UINT8;
-    if (is_quantized && args->activation == TKS_ACTIVATION_FLOAT)
-        return RAISE(ValueError, "x holds q8_0 blocks, but activation=\"float\" takes floats");
-    if (is_quantized && tks_block_width(type) == 1)
-        return RAISE(ValueError, "x holds q8_0 blocks, but %s weights take floats",
-                     tks_type_name(type));
+    if (!check_activations(call, 0, args->activation)) return false;
     return args->gate || !args->gate_bias ||
            RAISE(ValueError, "gate_bias is given, but gate is not");
 }

@@ -2,10 +2,11 @@
 
 from . import _native
 from ._devices import DeviceInfo, device_info, devices, get_num_threads, set_isa, set_num_threads
+from ._experts import combine, experts, route
 from ._functions import compare, logprobs, sample, softmax, topk, topk_merge, topk_shard
 from ._gguf import GGUF, GGUFTensor
 from ._products import dequantize, embed, matvec, quantize, unpack
-from ._results import Divergence, Logprobs, Sample, Shard, TopK
+from ._results import Divergence, Logprobs, Routing, Sample, Shard, TopK
 from ._weights import TYPES, Weights
 from .comparison import Comparison, ComparisonResult
 from .sampler import Sampler
@@ -21,20 +22,24 @@ __all__ = [
     "Divergence",
     "GGUFTensor",
     "Logprobs",
+    "Routing",
     "Sample",
     "Sampler",
     "Shard",
     "TopK",
     "Weights",
+    "combine",
     "compare",
     "dequantize",
     "device_info",
     "devices",
     "embed",
+    "experts",
     "get_num_threads",
     "logprobs",
     "matvec",
     "quantize",
+    "route",
     "sample",
     "set_isa",
     "set_num_threads",

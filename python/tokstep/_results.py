@@ -33,6 +33,11 @@ class Divergence(NamedTuple):
     same_top: Any  # bool
 
 
+class Routing(NamedTuple):
+    weights: Any  # float32 [..., k]
+    indices: Any  # int32 [..., k], best first
+
+
 # Every operation that native/operations.c lists. One with a single result returns it bare.
 RESULTS: dict[str, Any] = {
     "softmax": tuple,
@@ -47,4 +52,7 @@ RESULTS: dict[str, Any] = {
     "embed": tuple,
     "unpack": tuple,
     "matvec": tuple,
+    "route": Routing,
+    "combine": tuple,
+    "experts": tuple,
 }

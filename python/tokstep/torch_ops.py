@@ -132,12 +132,12 @@ def _sizes(inputs: Sequence[Parameter], values: Sequence[Any]) -> dict[str, Any]
     outer, inner = (pattern or "*").split("*")
     sizes = {"*": first.shape[len(outer) : first.ndim - len(inner)] if pattern else ()}
     if inner:
-        sizes[inner] = first.shape[-1:]
+        sizes[inner[-1]] = first.shape[-1:]
     for position, spec in enumerate(inputs):
         value = values[position]
         if spec.letter:
             sizes[spec.letter] = (value,)
-        elif spec.name == "weights":
+        elif spec.scalar == "weights" and value is not None:  # the last give the result's rows
             sizes["r"], sizes["w"] = value.shape[-2:-1], value.shape[-1:]
         elif spec.name == "type":
             width, size = _BLOCKS.get(value.lower(), (1, 1))  # the op refuses any other

@@ -25,7 +25,12 @@ SCALES = {
 }
 WITH_MINIMUM = {"q4_1", "q2_k", "q4_k", "q5_k"}
 Q8_0_BUDGET, MINIMUM_BUDGET, FLOAT_BUDGET = 2e-6, 1e-4, 5e-4  # as in matvec.h
+GATES = {
+    "silu": torch.nn.functional.silu,
+    "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
+}
 
+both_paths = pytest.mark.parametrize("activation", ["q8_0", "float"])
 every_block_type = pytest.mark.parametrize("kind", SCALES)
 every_type = pytest.mark.parametrize("kind", [*SCALES, *FLOATS])
 

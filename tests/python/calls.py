@@ -1,5 +1,7 @@
 """One typical call of each function, for tests that apply to them all."""
 
+import functools
+
 import pytest
 import tokstep
 from blocks import random_blocks
@@ -11,6 +13,7 @@ CALLS = {
     "sample": lambda x, ids, **options: tokstep.sample(x, seed=2, offset=ids, top_k=9, **options),
     "logprobs": lambda x, ids, **options: tokstep.logprobs(x, ids, **options),
     "compare": lambda x, ids, **options: tokstep.compare(x, x * x, **options),
+    "route": lambda x, ids, **options: tokstep.route(x, 3, **options),
 }
 
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
@@ -28,8 +31,6 @@ WEIGHT_CALLS = {
     ),
 }
 
-every_weight_call = pytest.mark.parametrize("call", WEIGHT_CALLS.values(), ids=WEIGHT_CALLS)
-
 
 def small_weights(device):
     return tokstep.Weights(random_blocks("q4_0", 40, 64), "q4_0", device=device)
@@ -40,6 +41,46 @@ def on_weights(w, x, ids):
     results = [call(w, x, ids) for call in WEIGHT_CALLS.values()]
     biased = tokstep.matvec(w, x, bias=results[3].reshape(-1, 40)[0], dtype=x.dtype)
     return (*results, biased, tokstep.unpack(w, 3, like=x))
+
+
+def _with_the_rest(x):
+    return {"shared": x[..., :20], "shared_gate": x[..., 63], "residual": x[..., 20:40]}
+
+
+def _combine(stacks, x, ids, **options):
+    outputs = x[..., :60].reshape((*x.shape[:-1], 3, 20))
+    return tokstep.combine(outputs, x[..., 60:63], **_with_the_rest(x), **options)
+
+
+def _experts(stacks, x, ids, **options):
+    routing = tokstep.route(x[..., :4], 2, score="sigmoid", groups=2, scale=2.5)
+    return tokstep.experts(*stacks, x, *routing, **_with_the_rest(x), **options)
+
+
+# These take `small_stacks`, and x of width 64.
+EXPERT_CALLS = {"combine": _combine, "experts": _experts}
+
+
+def small_stacks(device):
+    shapes = (4, 32, 64), (4, 32, 64), (4, 20, 32)
+    return [tokstep.Weights(random_blocks("q4_0", *one), "q4_0", device=device) for one in shapes]
+
+
+def bound_call(name, device):
+    """One of WEIGHT_CALLS or EXPERT_CALLS, with its weights."""
+    if name in WEIGHT_CALLS:
+        return functools.partial(WEIGHT_CALLS[name], small_weights(device))
+    return functools.partial(EXPERT_CALLS[name], small_stacks(device))
+
+
+every_weight_call = pytest.mark.parametrize("name", [*WEIGHT_CALLS, *EXPERT_CALLS])
+
+
+def on_experts(stacks, x):
+    """Every function of a mixture of experts."""
+    row = x.reshape(-1)[:64]
+    results = [call(stacks, x, None) for call in EXPERT_CALLS.values()]
+    return (*results, *tokstep.route(x, 2, bias=row, scale=row))
 
 
 def fields(result):

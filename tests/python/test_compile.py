@@ -8,7 +8,7 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import CALLS, as_out, fields, on_weights, small_weights
+from calls import CALLS, as_out, fields, on_experts, on_weights, small_stacks, small_weights
 from draws import bitmask
 from exact import require_same
 
@@ -48,9 +48,11 @@ def test_every_function(place, dynamic):
 def test_every_function_of_weights(place, dynamic):
     def step(weights, x, ids):
         rows = tokstep.unpack(weights, 1, 2, dtype=torch.bfloat16)
-        return *on_weights(weights, x, ids), rows, tokstep.embed(weights, [2, 1], dtype=x.dtype)
+        listed = tokstep.embed(weights, [2, 1], dtype=x.dtype)
+        return *on_weights(weights, x, ids), rows, listed, *on_experts(stacks, x)
 
-    function, weights = compiled(step, dynamic=dynamic), small_weights(place)
+    function = compiled(step, dynamic=dynamic)
+    weights, stacks = small_weights(place), small_stacks(place)
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
         require_same(function(weights, x, ids), step(weights, x, ids))

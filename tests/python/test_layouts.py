@@ -1,6 +1,5 @@
 """Shapes and strides: every layout gives the bits of a dense matrix, and stays in its bounds."""
 
-import functools
 import math
 import random
 import tracemalloc
@@ -9,7 +8,7 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import as_out, every_call, every_weight_call, fields, small_weights
+from calls import as_out, bound_call, every_call, every_weight_call, fields
 from exact import require_same
 
 
@@ -85,13 +84,13 @@ def test_random_layouts_of_inputs_and_results(call):
 
 
 @every_weight_call
-def test_random_layouts_with_weights(call):
-    check_random_layouts(functools.partial(call, small_weights("cpu")), 64)
+def test_random_layouts_with_weights(name):
+    check_random_layouts(bound_call(name, "cpu"), 64)
 
 
 @every_weight_call
-def test_leading_axes_and_views_with_weights(place, call):
-    call = functools.partial(call, small_weights(place))
+def test_leading_axes_and_views_with_weights(place, name):
+    call = bound_call(name, place)
     x, ids = torch.randn(4, 5, 70).to(place)[..., 1:65], torch.randint(40, (4, 5)).to(place)
     for view in *VIEWS.values(), lambda x: x[1, 2], lambda x: x[:, :0]:
         require_same(fields(call(view(x), view(ids))), as_matrix(call, view(x), view(ids)))

@@ -10,7 +10,7 @@ import pytest
 import tokstep
 import torch
 from blocks import random_blocks
-from calls import CALLS, as_out, every_call, fields, on_weights
+from calls import CALLS, as_out, every_call, fields, on_experts, on_weights, small_stacks
 from exact import require_same
 
 
@@ -92,10 +92,13 @@ def test_no_array_outlives_a_call(call):
 
 
 def check_weights(place, wrap, unwrap):
+    stacks = small_stacks(place)
+
     def results(blocks, x, ids):
         weights = tokstep.Weights(blocks, "q4_0")
         assert weights.device == str(place)
-        return *on_weights(weights, x, ids), tokstep.unpack(weights), tokstep.embed(weights, [3, 1])
+        rows = tokstep.unpack(weights), tokstep.embed(weights, [3, 1])
+        return *on_experts(stacks, x), *on_weights(weights, x, ids), *rows
 
     arrays = (
         random_blocks("q4_0", 40, 64),

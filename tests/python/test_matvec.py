@@ -10,10 +10,12 @@ import torch
 from blocks import (
     FLOAT_BUDGET,
     FLOATS,
+    GATES,
     MINIMUM_BUDGET,
     Q8_0_BUDGET,
     WITH_MINIMUM,
     block_of,
+    both_paths,
     decode,
     decode_q2_0,
     every_block_type,
@@ -25,13 +27,6 @@ from blocks import (
 )
 from exact import require_same
 from tokstep import Weights, matvec
-
-GATES = {
-    "silu": torch.nn.functional.silu,
-    "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
-}
-
-both_paths = pytest.mark.parametrize("activation", ["q8_0", "float"])
 
 
 def example(kind, device, *shape):

@@ -10,7 +10,7 @@ import pytest
 import tokstep
 import torch
 from blocks import random_blocks
-from calls import every_call, fields, on_weights, small_weights
+from calls import every_call, fields, on_experts, on_weights, small_stacks, small_weights
 from exact import require_same
 
 LONG = 1 << 21  # rows this long are split over the GPU, which takes a workspace
@@ -64,6 +64,20 @@ def test_weights_on_the_current_stream_and_in_a_graph(gpu):
     require_same(on_weights(weights, late[1].copy_(x), late[2].copy_(ids)), expected)
     graph.replay()
     require_same(results, expected)
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+def test_one_graph_of_route_and_experts_serves_any_routing(gpu, tokens):
+    stacks, inputs = small_stacks(gpu), torch.randn(4, tokens, 64).to(gpu)
+    x = torch.zeros_like(inputs[0])
+    expected = [on_experts(stacks, one) for one in inputs]
+    graph, results = captured(on_experts, stacks, x)
+    del stacks  # the graph holds all three
+    small_stacks(gpu)
+    for one, direct in zip(inputs, expected, strict=True):
+        x.copy_(one)
+        graph.replay()
+        require_same(results, direct)
 
 
 def test_weights_may_be_dropped_under_work_in_flight(gpu):
