@@ -8,12 +8,15 @@
 #include <malloc.h>
 #endif
 
+#include "check/combine.h"
 #include "check/compare.h"
 #include "check/expand.h"
+#include "check/experts.h"
 #include "check/logprobs.h"
 #include "check/matvec.h"
 #include "check/poser.h"
 #include "check/quantize.h"
+#include "check/route.h"
 #include "check/runs.h"
 #include "check/sample.h"
 #include "check/softmax.h"
@@ -25,7 +28,7 @@ static const char usage[] =
     "Compares this machine's back ends with the reference, over odd shapes, layouts and values,\n"
     "and checks that a row's bits never depend on its batch.\n\n"
     "An OPERATION is topk, topk_merge, softmax, sample, logprobs, compare, quantize, dequantize,\n"
-    "embed, unpack or matvec. Default: all.\n\n"
+    "embed, unpack, matvec, route, combine or experts. Default: all.\n\n"
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
@@ -35,7 +38,8 @@ static const char usage[] =
 static const operation *const operations[] = {
     &topk_operation,     &topk_merge_operation, &softmax_operation,  &sample_operation,
     &logprobs_operation, &compare_operation,    &quantize_operation, &dequantize_operation,
-    &embed_operation,    &unpack_operation,     &matvec_operation};
+    &embed_operation,    &unpack_operation,     &matvec_operation,   &route_operation,
+    &combine_operation,  &experts_operation};
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {

@@ -1,8 +1,9 @@
 target_sources(tokstep_commands PRIVATE
-  arena.c chain.c ledger.c logits.c plan.c poser.c problem.c runs.c subject.c verdict.c
+  arena.c chain.c ledger.c logits.c plan.c poser.c problem.c runs.c subject.c trial.c verdict.c
   activations.c blocks.c exact.c matrix.c mixture.c packer.c
   expand.c quantize.c matvec.c matvec_cases.c matvec_oracle.c
-  route.c route_oracle.c combine.c experts.c experts_oracle.c
+  route.c route_cases.c route_oracle.c
+  combine.c experts.c experts_cases.c experts_oracle.c
   compare.c logprobs.c softmax.c topk.c topk_merge.c
   sample.c sample_aims.c sample_inputs.c sample_oracle.c)
 find_package(Threads REQUIRED)

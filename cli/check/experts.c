@@ -10,6 +10,71 @@ static const experts_options *options_of(const problem *posed) {
     return &((const layer *)posed->own)->options;
 }
 
+static tks_type x_type_of(const experts_options *options) {
+    return options->is_quantized_ahead ? TKS_Q8_0 : options->x_type;
+}
+
+/* The gated product or the last, for one slot. */
+static tks_matvec_args product_for(const problem *posed, const binding *where, int stack) {
+    const experts_options *options = options_of(posed);
+    tks_matvec_args args;
+    tks_matvec_init(&args, sizeof args);
+    args.weights = where->weights[stack];
+    args.activation = options->activation;
+    if (stack == EXPERTS_DOWN) return args;
+    args.gate = where->weights[EXPERTS_GATE];
+    args.gate_function = options->gate_function;
+    args.x_type = x_type_of(options);
+    return args;
+}
+
+/* One slot's hidden values and all slots' outputs, which lie at the end of the workspace. */
+static size_t between_bytes(const problem *posed, int64_t tokens) {
+    const experts_options *options = options_of(posed);
+    return (size_t)(options->expert_width + tokens * options->sum.k * options->sum.width) *
+           sizeof(float);
+}
+
+static tks_status composition_workspace(const tks_device *device, const problem *posed,
+                                        const binding *where, size_t *bytes) {
+    const bool is_up_wider = posed->width > options_of(posed)->expert_width;
+    const tks_matvec_args wider =
+        product_for(posed, where, is_up_wider ? EXPERTS_UP : EXPERTS_DOWN);
+    size_t own = 0;
+    const tks_status status = tks_matvec_workspace(device, &wider, &own);
+    *bytes =
+        TKS_WORKSPACE_HEADER_BYTES + (own + 255) / 256 * 256 + between_bytes(posed, where->rows);
+    return status;
+}
+
+static tks_status compose(const tks_exec *exec, const problem *posed, const binding *where) {
+    const mixture *sum = &options_of(posed)->sum;
+    tks_exec inner = *exec;
+    inner.workspace_bytes -= between_bytes(posed, where->rows);
+    float *hidden = (void *)((char *)exec->workspace + inner.workspace_bytes);
+    float *outputs = hidden + options_of(posed)->expert_width;
+    tks_matvec_args up = product_for(posed, where, EXPERTS_UP);
+    tks_matvec_args down = product_for(posed, where, EXPERTS_DOWN);
+    down.x = up.y = hidden;
+    for (int64_t i = 0; i < where->rows * sum->k; i++) {
+        const int64_t token = i / sum->k;
+        down.expert = up.expert = mixture_expert(posed, sum, where->first_key + token, i % sum->k);
+        if (up.expert < 0) continue;
+        up.x = (const char *)where->addresses[EXPERTS_X] +
+               (size_t)token * array_row_bytes(&posed->arrays[EXPERTS_X]);
+        down.y = outputs + i * sum->width;
+        tks_status status = tks_matvec(&inner, &up);
+        if (status == TKS_OK) status = tks_matvec(&inner, &down);
+        if (status != TKS_OK) return status;
+    }
+    tks_combine_args args = mixture_arguments(sum, where);
+    args.outputs = outputs;
+    return tks_combine(&inner, &args);
+}
+
+static const operation composition = {
+    .name = "tks_matvec and tks_combine", .workspace = composition_workspace, .launch = compose};
+
 static void make_output(row_array *array) {
     free(array->rows);
     array->rows = NULL;
@@ -32,6 +97,9 @@ problem experts_pose(experts_options options, int64_t tokens, int64_t draws, int
         matrix_draw(stack, random);
         posed.extra_row_cost += sum->k * stack->rows * (stack->width / 64 + 1);
     }
+    if (options.types[EXPERTS_GATE] == options.types[EXPERTS_UP] &&
+        options.has_planes[EXPERTS_GATE] == options.has_planes[EXPERTS_UP])
+        posed.twin = &composition;
     activations_draw(&posed, kinds, random);
     mixture_supply(&posed, sum, random);
     if (options.is_routed) {
@@ -52,7 +120,7 @@ static tks_experts_args arguments_for(const problem *posed, const binding *where
     args.activation = options->activation;
     args.gate_function = options->gate_function;
     args.x = where->addresses[EXPERTS_X];
-    args.x_type = options->is_quantized_ahead ? TKS_Q8_0 : options->x_type;
+    args.x_type = x_type_of(options);
     args.x_stride = where->strides[EXPERTS_X];
     args.tokens = sum.tokens, args.k = sum.k, args.first_expert = sum.first_expert;
     args.indices = sum.indices, args.indices_stride = sum.indices_stride;
@@ -119,13 +187,14 @@ static void describe(const problem *posed, char *text, size_t capacity) {
              stacks[EXPERTS_UP], stacks[EXPERTS_DOWN],
              options->activation == TKS_ACTIVATION_FLOAT ? "float" : "q8_0",
              options->gate_function == TKS_SILU ? "SiLU" : "GELU",
-             options->is_routed ? ", after tks_route" : "",
-             tks_type_name(options->is_quantized_ahead ? TKS_Q8_0 : options->x_type));
+             options->is_routed ? ", after tks_route" : "", tks_type_name(x_type_of(options)));
     const size_t used = strlen(text);
     mixture_describe(posed, &options->sum, text + used, capacity - used);
 }
 
 const operation experts_operation = {.name = "experts",
+                                     .plan = experts_plan,
+                                     .pose = experts_pose_planned,
                                      .workspace = workspace,
                                      .launch = launch,
                                      .feed_back = feed_back,

@@ -33,25 +33,10 @@ static int64_t distinct_rows(const planned_case *planned, bool quick) {
     return affordable < least ? least : affordable > LOGITS_KINDS ? LOGITS_KINDS + 1 : affordable;
 }
 
-/* The first row is of an ordinary kind, and the rest are of all kinds in a random order. */
-static void draw_rows(problem *posed, bool only_ordinary, random_state *random) {
-    logits_kind unused[LOGITS_KINDS];
-    for (int i = 0; i < LOGITS_KINDS; i++) unused[i] = (logits_kind)i;
-    for (int64_t row = 0, left = LOGITS_KINDS; row < posed->distinct; row++) {
-        const bool is_ordinary = row == 0 || only_ordinary;
-        const int64_t pick = random_below(random, is_ordinary ? LOGITS_ORDINARY_KINDS : left);
-        const logits_kind kind = unused[pick];
-        posed->labels[row] = logits_kind_name(kind);
-        if (!is_ordinary) unused[pick] = unused[--left];
-        logits_fill(posed->logits + row * posed->width, posed->width, kind, posed->type,
-                    posed->k ? posed->k : 16, random);
-    }
-}
-
 static problem pose_logits(const poser *owner, const planned_case *planned, random_state *random) {
     problem posed = problem_create(owner->op, planned->type, planned->width, planned->k,
                                    distinct_rows(planned, owner->wanted.quick));
-    draw_rows(&posed, planned->style == STYLE_CHAIN, random);
+    problem_draw_logits(&posed, planned->style == STYLE_CHAIN, random);
     owner->op->vary(&posed, planned->style, random);
     return posed;
 }

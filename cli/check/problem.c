@@ -25,6 +25,20 @@ problem problem_create(const operation *op, tks_type type, int64_t width, int64_
     return posed;
 }
 
+void problem_draw_logits(problem *posed, bool only_ordinary, random_state *random) {
+    logits_kind unused[LOGITS_KINDS];
+    for (int i = 0; i < LOGITS_KINDS; i++) unused[i] = (logits_kind)i;
+    for (int64_t row = 0, left = LOGITS_KINDS; row < posed->distinct; row++) {
+        const bool is_ordinary = row == 0 || only_ordinary || left == 0;
+        const int64_t pick = random_below(random, is_ordinary ? LOGITS_ORDINARY_KINDS : left);
+        const logits_kind kind = unused[pick];
+        posed->labels[row] = logits_kind_name(kind);
+        if (!is_ordinary) unused[pick] = unused[--left];
+        logits_fill(posed->logits + row * posed->width, posed->width, kind, posed->type,
+                    posed->k ? posed->k : 16, random);
+    }
+}
+
 void problem_replace_logits(problem *posed, void *rows, size_t row_bytes) {
     row_array *first = &posed->arrays[LOGITS_ARRAY];
     if (first->rows != posed->logits) free(first->rows);

@@ -38,6 +38,9 @@ typedef struct row_array {
 
 typedef struct problem {
     const struct operation *operation;
+    /* Other calls that must give the same bits, or null. Only its `name`, `workspace` and `launch`
+     * count, and it gets dense rows of the keys in turn. */
+    const struct operation *twin;
     tks_type type;
     tks_type second_type; /* of the other logits, or of token ids */
     int64_t width, k, distinct, draws;
@@ -108,6 +111,9 @@ problem problem_create(const operation *op, tks_type type, int64_t width, int64_
 
 /* The same for one whose first array, if it has any, does not hold floats. */
 problem problem_create_bare(const operation *op, int64_t width, int64_t distinct);
+
+/* The first row is of an ordinary kind, and the rest are of all kinds in a random order. */
+void problem_draw_logits(problem *posed, bool only_ordinary, random_state *random);
 
 /* Makes rows of bytes, which the problem then owns, its first input. */
 void problem_replace_logits(problem *posed, void *rows, size_t row_bytes);

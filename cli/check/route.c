@@ -64,6 +64,8 @@ static void describe(const problem *posed, char *text, size_t capacity) {
 }
 
 const operation route_operation = {.name = "route",
+                                   .plan = route_plan,
+                                   .pose = route_pose_planned,
                                    .declare = declare,
                                    .workspace = workspace,
                                    .launch = launch,

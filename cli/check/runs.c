@@ -1,27 +1,13 @@
 #include "check/runs.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "check/arena.h"
-#include "check/ledger.h"
-#include "check/packer.h"
+#include "check/trial.h"
 
 /* Each is a little past a power of two, a multiple of a GPU's multiprocessors or a grid's limit. */
 static const int64_t batch_sizes[] = {1, 2, 3, 5, 9, 17, 33, 67, 133, 265, 530, 1100, 4500, 70000};
 
 enum { MAX_WORKSPACE_BYTES = 1 << 30 };
-
-typedef struct trial {
-    subject *tested;
-    const problem *posed;
-    random_state random;
-    /* What one call may cost: bytes of operands to move and compare, and logits to go through. */
-    int64_t max_bytes, max_logits;
-    bool spares_draws; /* of all wide rows but the first */
-    ledger seen;
-    packed held;
-} trial;
 
 static arena plain_layout(trial *run, int64_t rows) {
     arena layout = {.posed = run->posed,
@@ -46,7 +32,7 @@ static bool can_run_in_place(const problem *posed) {
 }
 
 static bool can_broadcast(const row_array *array) {
-    return array->is_strided && !array->planes && !array_is_written(array);
+    return array->is_strided && !array->planes && !array->is_per_draw && !array_is_written(array);
 }
 
 static bool is_affordable(const trial *run, int64_t rows, bool repeat_one_row) {
@@ -88,117 +74,12 @@ static arena random_layout(trial *run, int64_t rows, bool repeat_one_row) {
     return layout;
 }
 
-static void describe(subject *tested, const arena *layout, const variant *way, bool as_graph) {
-    tested->call[0] = '\0';
-    subject_describe(tested, "%" PRId64 " row%s%s, %s%s", layout->rows, layout->rows > 1 ? "s" : "",
-                     layout->in_place ? " in place" : "", way->name,
-                     as_graph ? ", as a graph" : "");
-    if (layout->as_scalars && layout->posed->draws > 1) subject_describe(tested, ", with scalars");
-    for (int i = 0; i < MAX_ARRAYS; i++) {
-        const row_array *array = &layout->posed->arrays[i];
-        const placement *place = &layout->places[i];
-        if (!place->is_present && array->is_output)
-            subject_describe(tested, "; no %s", array->name);
-        if (!place->is_present || (place->skew == 0 && place->stride == TKS_DENSE)) continue;
-        subject_describe(tested, "; %s at 256n+%zu", array->name, place->first_line % 256);
-        if (place->stride != TKS_DENSE) subject_describe(tested, " stride %" PRId64, place->stride);
-    }
-}
-
-static void describe_parameter(char *text, size_t capacity, const row_array *input,
-                               const void *value) {
-    if (!input->is_integer)
-        snprintf(text, capacity, ", %s[] %.9g", input->name, *(const float *)value);
-    else
-        snprintf(text, capacity, ", %s[] %" PRId64, input->name,
-                 input->element_bytes == 8 ? *(const int64_t *)value : *(const int32_t *)value);
-}
-
-/* Names a row, with what it holds and its own parameters. */
-static bool fail_at_row(trial *run, const row_array *wrong, const outcome *made) {
-    const problem *posed = run->posed;
-    char parameters[512] = "";
-    for (int i = LOGITS_ARRAY + 1; i < MAX_ARRAYS; i++) {
-        const row_array *input = &posed->arrays[i];
-        if (input->is_output || !input->rows || input->is_strided || input->is_shared) continue;
-        const size_t used = strlen(parameters);
-        describe_parameter(parameters + used, sizeof parameters - used, input,
-                           problem_input(posed, i, made->key));
-    }
-    char about[576] = "";
-    if (posed->labels[made->row])
-        snprintf(about, sizeof about, " (%s%s)", posed->labels[made->row], parameters);
-    return subject_fail(run->tested, "%s of row %" PRId64 "%s: %s", wrong->name, made->place, about,
-                        run->tested->record.errors.reason);
-}
-
-static bool verify(trial *run, const arena *layout, const tks_exec *exec, const binding *where) {
-    run->tested->record.calls++;
-    if (!subject_receive(run->tested, exec, layout->bytes, layout->scratch)) return false;
-    if (!arena_is_intact(layout, run->tested)) return false;
-    for (outcome made = {.where = where}; made.place < layout->rows; made.place++) {
-        made.key = arena_key(layout, made.place);
-        made.row = made.key % run->posed->distinct;
-        for (int i = 0; i < MAX_ARRAYS; i++)
-            if (layout->places[i].is_present && array_is_written(&run->posed->arrays[i]))
-                made.got[i] = run->tested->received + arena_line_offset(layout, i, made.place);
-        const row_array *wrong = ledger_find_fault(&run->seen, &made, &run->tested->record.errors);
-        if (wrong) return fail_at_row(run, wrong, &made);
-    }
-    return true;
-}
-
-static bool send(trial *run, const arena *layout) {
-    arena_fill(layout, run->tested->sent);
-    return subject_send(run->tested, layout->bytes, layout->scratch);
-}
-
-/* Records the call before its inputs exist, then replays it on two different sets of them. */
-static bool replay(trial *run, arena *layout, const tks_exec *exec, const binding *where) {
-    subject *tested = run->tested;
-    if (!subject_accepts(tested, tks_graph_begin(exec))) return false;
-    const tks_status launched = run->posed->operation->launch(exec, run->posed, where);
-    tks_graph *graph = NULL;
-    const tks_status ended = tks_graph_end(exec, &graph);
-    bool passed = subject_accepts(tested, launched == TKS_OK ? ended : launched);
-    for (int round = 0; round < 2 && passed; round++, layout->first_key++)
-        passed = send(run, layout) && subject_accepts(tested, tks_graph_launch(exec, graph)) &&
-                 verify(run, layout, exec, where);
-    tks_graph_destroy(graph);
-    return passed;
-}
-
-static bool call(trial *run, arena layout, const variant *way, bool as_graph) {
-    subject *tested = run->tested;
-    const problem *posed = run->posed;
-    tks_exec exec = way->exec;
-    binding where = arena_binding(&layout, NULL);
-    packed_bind(&run->held, &where);
-    const tks_status sized =
-        posed->operation->workspace(exec.device, posed, &where, &layout.workspace_bytes);
-    arena_arrange(&layout);
-    describe(tested, &layout, way, as_graph);
-    packed_describe(&run->held, tested);
-    if (!subject_accepts(tested, sized)) return false;
-
-    subject_reserve(tested, layout.bytes);
-    char *memory = tks_buffer_address(tested->memory);
-    where = arena_binding(&layout, memory);
-    packed_bind(&run->held, &where);
-    exec.workspace = memory + layout.workspace;
-    exec.workspace_bytes = layout.workspace_bytes;
-    if (as_graph) return replay(run, &layout, &exec, &where);
-    return send(run, &layout) &&
-           subject_accepts(tested, posed->operation->launch(&exec, posed, &where)) &&
-           verify(run, &layout, &exec, &where);
-}
-
 static bool call_some_way(trial *run, arena layout) {
     const subject *tested = run->tested;
     const variant *way = &tested->variants[random_below(&run->random, tested->variant_count)];
     const bool as_graph = random_one_in(&run->random, 6) && tested->has_graphs && way->exec.stream;
     if (as_graph) layout.as_scalars = false; /* a replay gets other rows */
-    return call(run, layout, way, as_graph);
+    return trial_call(run, layout, way, as_graph);
 }
 
 /* One of the four largest batches that are affordable, if any is. */
@@ -223,8 +104,9 @@ static bool sweep_batch_sizes(trial *run) {
         const bool repeat_one_row = !is_affordable(run, batch_sizes[i], false);
         if (!is_affordable(run, batch_sizes[i], repeat_one_row)) break;
         if (!call_some_way(run, random_layout(run, batch_sizes[i], repeat_one_row))) return false;
+        if (batch_sizes[i] >= run->posed->max_rows) break;
     }
-    return true;
+    return trial_call_empty(run, plain_layout(run, 1));
 }
 
 static bool call_tokens(trial *run, int64_t tokens) {
@@ -278,12 +160,14 @@ static bool sweep_draws(trial *run) {
 
 static bool run_style(trial *run, case_style style) {
     const subject *tested = run->tested;
-    if (!call(run, plain_layout(run, run->posed->distinct), &tested->variants[0], false) ||
+    if (!trial_call(run, plain_layout(run, run->posed->distinct), &tested->variants[0], false) ||
         !sweep_draws(run))
+        return false;
+    if (run->posed->twin && !trial_call_twin(run, plain_layout(run, run->posed->distinct)))
         return false;
     switch (style) {
     case STYLE_ONE_ROW:
-        return call(run, random_layout(run, 1, false), &tested->variants[1], false);
+        return trial_call(run, random_layout(run, 1, false), &tested->variants[1], false);
     case STYLE_BATCHES:
         return sweep_batch_sizes(run);
     case STYLE_ALIGNMENTS:
