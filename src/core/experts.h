@@ -13,8 +13,8 @@ TKS_EVERYWHERE int32_t tks_place_in_stack(int64_t id, int64_t first_expert, int6
     return place < (uint64_t)experts ? (int32_t)place : -1;
 }
 
-static inline int32_t tks_expert_of_slot(const tks_experts_args *args, int64_t token,
-                                         int64_t slot) {
+TKS_EVERYWHERE int32_t tks_expert_of_slot(const tks_experts_args *args, int64_t token,
+                                          int64_t slot) {
     const int64_t id =
         tks_load_id(args->indices, args->indices_type, token * args->indices_stride + slot);
     return tks_place_in_stack(id, args->first_expert, args->up->experts);
