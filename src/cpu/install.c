@@ -20,6 +20,7 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->unpack = PER_ISA(unpack);
     kernels->matvec_workspace = PER_ISA(matvec_workspace);
     kernels->matvec = PER_ISA(matvec);
+    kernels->route = PER_ISA(route);
     kernels->combine = PER_ISA(combine);
     kernels->experts_workspace = PER_ISA(experts_workspace);
     kernels->experts = PER_ISA(experts);

@@ -23,6 +23,7 @@ tks_status PER_ISA(embed)(const tks_exec *exec, const tks_embed_args *args);
 tks_status PER_ISA(unpack)(const tks_exec *exec, const tks_unpack_args *args);
 size_t PER_ISA(matvec_workspace)(const tks_device *device, const tks_matvec_args *args);
 tks_status PER_ISA(matvec)(const tks_exec *exec, const tks_matvec_args *args);
+tks_status PER_ISA(route)(const tks_exec *exec, const tks_route_args *args);
 tks_status PER_ISA(combine)(const tks_exec *exec, const tks_combine_args *args);
 size_t PER_ISA(experts_workspace)(const tks_device *device, const tks_experts_args *args);
 tks_status PER_ISA(experts)(const tks_exec *exec, const tks_experts_args *args);

@@ -46,6 +46,7 @@ enum { LINE_BYTES = 64, BUNDLE = 8 /* vectors that are reduced side by side */ }
 /* NOLINTBEGIN(readability-redundant-declaration): these are the contract of every header. */
 INLINE vf vf_set(float x);
 INLINE vf vf_fma(vf a, vf b, vf c); /* a * b + c, rounded once */
+INLINE vf vf_sqrt(vf x);
 
 /* In these three, `bound` is never NaN. */
 INLINE vf vf_max(vf x, vf bound);        /* `bound` where x is NaN */
@@ -113,6 +114,13 @@ INLINE vf vf_load_within(const void *array, tks_type type, int64_t index, int64_
 /* The same, for WITH_TYPE in loops that are not worth a copy for each type. */
 INLINE vf load_within(tks_type type, const void *array, int64_t index, int64_t count) {
     return vf_load_within(array, type, index, count);
+}
+
+/* The same address, but the compiler no longer knows what lies there. So it loads single elements
+ * from memory, which is cheaper than taking them out of the vector that it has just stored. */
+INLINE const void *in_memory(const void *array) {
+    __asm__("" : "+r"(array));
+    return array;
 }
 
 /* The bytes of the lines that hold so many 32-bit words. */
