@@ -9,7 +9,8 @@
 
 #define EACH_OPERATION(apply)                                                                      \
     apply(topk) apply(topk_merge) apply(softmax) apply(sample) apply(logprobs) apply(compare)      \
-        apply(quantize) apply(dequantize) apply(embed) apply(unpack) apply(matvec)
+        apply(quantize) apply(dequantize) apply(embed) apply(unpack) apply(matvec) apply(route)    \
+            apply(combine) apply(experts)
 
 /* The linker gives the library's own function the first name. */
 #define DECLARE_FAULTY(name)                                                                       \
@@ -20,6 +21,10 @@ EACH_OPERATION(DECLARE_FAULTY)
 extern bool is_busy; /* a call was made since the last wait */
 
 bool fault_is(const char *name);
+
+static inline int64_t step_of(int64_t stride, int64_t width) {
+    return stride == TKS_DENSE ? width : stride;
+}
 
 /* Changes the last bit. */
 void nudge(float *value);

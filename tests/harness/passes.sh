@@ -15,5 +15,8 @@ expect 0 '"case":"pack/70x256/q4_k".*"verified":true}' "$tokstep" bench matvec/7
     matvec/70x64/m17/q2_0/ahead-planes matvec/70x33/m1/f16 matvec/70x32/m2/q5_0/float \
     quantize/3x64/q8_0-f16 dequantize/3x256/q6_k embed/70x32/m3/q4_0 unpack/70x32/mxfp4-bf16 \
     pack/70x256/q4_k --device "$device" --once --json
+expect 0 '"case":"route/3x24/k2/bf16.*"verified":true}' "$tokstep" bench combine/3x33/k5/bf16-f32/shared \
+    experts/1x64/ff32/e8-k2/q4_0 experts/9x64/ff40/e5-k3/q2_0-bf16/ahead-planes-gelu-residual-down_f16 \
+    route/3x24/k2/bf16/sqrt_softplus-bias-groups4-top2-sum --device "$device" --once --json
 expect 0 '"case":"softmax/2x3/f32".*"us":.*"floor_us":' \
     "$tokstep" bench softmax/2x3 --device "$device" --json

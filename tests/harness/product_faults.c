@@ -26,10 +26,6 @@ tks_status __wrap_tks_weights_create(const tks_exec *exec, const tks_weights_arg
     return __real_tks_weights_create(exec, &args, weights);
 }
 
-static int64_t step_of(int64_t stride, int64_t width) {
-    return stride == TKS_DENSE ? width : stride;
-}
-
 tks_status faulty_quantize(const tks_exec *exec, tks_quantize_args args) {
     const tks_status status = __real_tks_quantize(exec, &args);
     if (args.input_type != TKS_F32 || args.output_type != TKS_Q8_0) return status;

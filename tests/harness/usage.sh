@@ -29,6 +29,9 @@ lists "matvec/3x256/m1/q4_k-bf16" matvec/3x256/m1/Q4_K-BF16
 lists "matvec/4096x4096/m1/q2_0 matvec/4096x4096/m1/q4_k" matvec/4096
 lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0-bf16/planes-float \
     unpack/3x5/f16-f32
+lists "route/1x256/k8 route/2x8/k2/f16/sigmoid-groups4-top2" route/1x256/k8 \
+    route/2x8/k2/f16/top2-groups4-sigmoid
+lists "experts/2x256/ff32/e4-k2/q4_k/float-down_q8_0" experts/2x256/ff32/k2-e4/q4_k/down_Q8_0-float
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
 [ "$("$tokstep" bench --list | wc -l)" -eq 98 ] || fail "bench does not list its 98 cases"
 
@@ -36,7 +39,8 @@ expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \
     sample/8x9/k1-k2 sample/8x9/p sample/8x9/k1- sample/8x9/k1.5 sample/8x9/f32-f16 topk_merge/8x9/k2 \
     matvec/8x32/q4_0 matvec/8x32/m1 matvec/8x32/m1-gate/q4_0 pack/8x32/q4_0-f16 \
-    softmax/8x32/q4_0; do
+    softmax/8x32/q4_0 route/8x32 combine/8x32/k2/q4_0 experts/8x32/e4-k2/q4_0 \
+    experts/8x32/ff32/e4-k2/q4_0/down_q9; do
     expect 2 'nor a shape' "$tokstep" bench $shape
 done
 expect 2 'k must be from 1 to 9' "$tokstep" bench topk/1x9/k10
@@ -56,5 +60,9 @@ expect 2 'm must be from 1 to' "$tokstep" bench matvec/8x32/m0/q4_0
 expect 2 'planes needs q2_0' "$tokstep" bench matvec/8x64/m1/q4_0/planes
 expect 2 'ahead needs the Q8_0 path' "$tokstep" bench matvec/8x32/m1/f16/ahead
 expect 2 'needs .* GiB, but' "$tokstep" bench matvec/2000000000x8192/m1/q4_0 --device cpu
+expect 2 'groups must divide the experts' "$tokstep" bench route/1x10/k2/groups4
+expect 2 'k must be from 1 to 4' "$tokstep" bench route/1x8/k5/groups4-top2
+expect 2 'k must be from 1 to 4' "$tokstep" bench experts/1x32/ff32/e4-k5/q4_0
+expect 2 'ff is the width of down, and .*multiple of 256' "$tokstep" bench experts/1x256/ff32/e4-k2/q4_k
 expect 2 'need --model' "$tokstep" bench --tokens 2
 expect 2 'must be random, ascending' "$tokstep" bench --data sorted
