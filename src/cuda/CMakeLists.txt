@@ -5,8 +5,10 @@ endif()
 
 target_sources(tokstep_objects PRIVATE
   compare.cu device.cu floor.cu logprobs.cu runtime.cu sample.cu softmax.cu topk.cu topk_merge.cu
+  experts/combine.cu experts/experts.cu experts/route.cu experts/routed_float.cu
+  experts/routed_quantized.cu
   weights/matvec.cu weights/matvec_float.cu weights/matvec_quantized.cu weights/pack.cu
-  weights/quantize.cu weights/unpack.cu)
+  weights/prepare.cu weights/quantize.cu weights/unpack.cu)
 set_target_properties(tokstep_objects tokstep tokstep_static PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 

@@ -118,6 +118,15 @@ template <class Kernel> tks_status load_kernel(Gpu &gpu, Kernel kernel, int shar
     return checked(cudaGetFuncBySymbol(&gpu.functions[symbol], symbol), "find a kernel");
 }
 
+// A multiprocessor cannot give shared memory more of its cache while any block runs there, so every
+// kernel of a product, and those around it, ask for the most.
+template <class Kernel> tks_status load_for_overlap(Gpu &gpu, Kernel kernel, int shared_bytes = 0) {
+    TKS_TRY(load_kernel(gpu, kernel, shared_bytes));
+    return checked(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                        cudaSharedmemCarveoutMaxShared),
+                   "give a kernel shared memory");
+}
+
 // Lowers gpu.max_cluster_blocks to what a loaded kernel can have with full blocks.
 template <class Kernel> tks_status fit_cluster(Gpu &gpu, Kernel kernel, size_t shared_bytes = 0) {
     if (!gpu.hopper_code) return TKS_OK;
@@ -171,12 +180,16 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
 }
 
 // Each operation loads its kernels, notes what they can do here, and enters them in the table.
+tks_status install_combine(Gpu &gpu, tks_kernels &kernels);
 tks_status install_compare(Gpu &gpu, tks_kernels &kernels);
+tks_status install_experts(Gpu &gpu, tks_kernels &kernels);
 tks_status install_floor(Gpu &gpu, tks_kernels &kernels);
 tks_status install_logprobs(Gpu &gpu, tks_kernels &kernels);
 tks_status install_matvec(Gpu &gpu, tks_kernels &kernels);
 tks_status install_pack(Gpu &gpu, tks_kernels &kernels);
+tks_status install_prepare(Gpu &gpu, tks_kernels &kernels);
 tks_status install_quantize(Gpu &gpu, tks_kernels &kernels);
+tks_status install_route(Gpu &gpu, tks_kernels &kernels);
 tks_status install_sample(Gpu &gpu, tks_kernels &kernels);
 tks_status install_softmax(Gpu &gpu, tks_kernels &kernels);
 tks_status install_topk(Gpu &gpu, tks_kernels &kernels);

@@ -118,6 +118,17 @@ TKS_DEVICE float fast_reciprocal(float x) {
     return fmaf(fmaf(-x, estimate, 1), estimate, estimate);
 }
 
+// From the side that cannot overflow.
+TKS_DEVICE float sigmoid(float x) {
+    const float small = expf(-fabsf(x));
+    return (x < 0 ? small : 1) * fast_reciprocal(1 + small);
+}
+
+TKS_DEVICE float larger_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 // Every lane gets the sum over its aligned group of `lanes`, always added in the same tree.
 template <class Number> TKS_DEVICE Number lanes_sum(Number value, int lanes = kWarp) {
 #pragma unroll

@@ -31,6 +31,7 @@ struct Activations {
         const bool is_aligned = (reinterpret_cast<int64_t>(first) | stride) % alignment == 0;
         aligned_width = is_aligned ? width / 4 * 4 : 0;
     }
+    int steps() const { return ceil_div(width, kStepWidth); }
 };
 
 // A lane's eight, as loaded.
@@ -88,11 +89,6 @@ TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t tok
         raw = {{{first.x, first.y, 0, 0}, {second.x, second.y, 0, 0}}};
     }
     return raw;
-}
-
-TKS_DEVICE float larger_or_nan(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
 }
 
 // Returns the bits of the largest magnitude, among which NaN ranks above infinity.

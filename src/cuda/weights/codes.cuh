@@ -75,6 +75,31 @@ struct Integers : CodeDefaults {
     }
 };
 
+// Plain codes of three bits. Each byte of three words holds two whole codes, and the three's top
+// bits hold two more. That takes 17 instructions for 32 codes, where two planes take 29.
+struct Triples : CodeDefaults, Section<kWarp, 12> {
+    TKS_DEVICE void decode(int tile, const unsigned *table, unsigned (&bytes)[4]) const {
+        const unsigned *three = words + tile / 2 * 3;
+#pragma unroll
+        for (int w = 0; w < 4; w++) {
+            const int n = tile % 2 * 4 + w;
+            bytes[w] = n < 6 ? three[n / 2] >> n % 2 * 3 & 7 * kEachByte
+                             : (three[n % 2] >> 6 & 3 * kEachByte) |
+                                   (three[2] >> (4 + n % 2) & 4 * kEachByte);
+        }
+    }
+    static TKS_DEVICE void pack(char *codes, const Groups &groups) {
+        store<8>(codes, groups.lane, [&](int place) {
+            const int word = place / 4 % 3, first = place / 12 * 8;
+            const auto code = [&](int n) -> unsigned {
+                return groups.of_word(first + n).codes[groups.column(first + n, place % 4)];
+            };
+            const unsigned top = word < 2 ? code(6 + word) : code(6) >> 2 | code(7) >> 2 << 1;
+            return code(2 * word) | code(2 * word + 1) << 3 | top << 6;
+        });
+    }
+};
+
 TKS_DEVICE unsigned four_levels(const int8_t *levels) {
     return tks_read_u32(reinterpret_cast<const uint8_t *>(levels));
 }

@@ -21,8 +21,7 @@ struct Epilogue {
 TKS_DEVICE float open_gate(tks_gate_function function, float g) {
     constexpr float kSqrt8OverPi = 1.5957691216f;
     const float u = function == TKS_SILU ? g : kSqrt8OverPi * g * fmaf(0.044715f * g, g, 1);
-    const float small = expf(-fabsf(u));
-    return g * ((u < 0 ? small : 1) * fast_reciprocal(1 + small));
+    return g * sigmoid(u);
 }
 
 // A lane's two rows of the output, or of an array like it.
@@ -50,12 +49,17 @@ struct RowPair {
     }
 };
 
-// One token's sums for a lane's two rows, over the slices in order.
-template <class Seats> TKS_DEVICE float2 add_slices(const float2 *first, int slices) {
-    float2 total = {};
+// Neighbouring tokens' sums for a lane's two rows, over the slices in order.
+template <class Seats, int kTokens>
+TKS_DEVICE void add_slices(const float2 *first, int slices, float2 (&totals)[kTokens]) {
+#pragma unroll
+    for (float2 &total : totals) total = {};
     const auto add = [&](int slice) {
-        const float2 part = first[slice * Seats::kPerLane * kWarp];
-        total.x += part.x, total.y += part.y;
+#pragma unroll
+        for (int n = 0; n < kTokens; n++) {
+            const float2 part = first[(slice * Seats::kPerLane + n) * kWarp];
+            totals[n].x += part.x, totals[n].y += part.y;
+        }
     };
     int slice = 0;
 #pragma unroll 1
@@ -65,7 +69,12 @@ template <class Seats> TKS_DEVICE float2 add_slices(const float2 *first, int sli
     }
 #pragma unroll 1
     for (; slice < slices; slice++) add(slice);
-    return total;
+}
+
+template <class Seats> TKS_DEVICE float2 add_slices(const float2 *first, int slices) {
+    float2 total[1];
+    add_slices<Seats>(first, slices, total);
+    return total[0];
 }
 
 // Waits for the round's sums, and writes the outputs. A lane takes rows and a token like those that

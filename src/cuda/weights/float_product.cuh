@@ -16,10 +16,11 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
   public:
     using Step = FloatStep;
 
-    TKS_DEVICE void load(const Step *step, int tokens) {
+    // step_of(column) points to the activations of any column, even one with no token.
+    template <class StepOf> TKS_DEVICE void load(StepOf step_of) {
 #pragma unroll
         for (int set = 0; set < kSets; set++) {
-            const Step &fed = step[min(Seats::fed(set), tokens - 1)];
+            const Step &fed = *step_of(Seats::fed(set));
 #pragma unroll
             for (int tile = 0; tile < kStepTiles; tile++) {
                 const uint4 v = fed.halves[tile][lane_id() % 4];
@@ -28,7 +29,7 @@ template <class Layout, int kCapacity> class FloatProduct : public Product<Layou
             this->load_totals(set, fed.sums);
 #pragma unroll
             for (int c = 0; c < Seats::kPerSet; c++)
-                scales_[set][c] = step[min(Seats::got(set, c), tokens - 1)].scale;
+                scales_[set][c] = step_of(Seats::got(set, c))->scale;
         }
     }
 

@@ -20,6 +20,32 @@ TKS_DEVICE void store_float(void *array, tks_type type, int64_t index, float val
             static_cast<uint16_t>(type == TKS_F16 ? F16::narrow(value) : BF16::narrow(value));
 }
 
+// Whether an array can be taken four elements at a time. `counts` is the OR of its strides and
+// width.
+inline bool is_in_fours(const void *array, tks_type type, int64_t counts) {
+    return counts % 4 == 0 && reinterpret_cast<int64_t>(array) % (4 * tks_element_bytes(type)) == 0;
+}
+
+template <class E> TKS_DEVICE void load_four(const typename E::Bits *from, float *x) {
+    if constexpr (sizeof *from == 4) {
+        const float4 v = *reinterpret_cast<const float4 *>(from);
+        x[0] = v.x, x[1] = v.y, x[2] = v.z, x[3] = v.w;
+    } else {
+        const uint2 v = *reinterpret_cast<const uint2 *>(from);
+        x[0] = E::widen(v.x), x[1] = E::widen(v.x >> 16);
+        x[2] = E::widen(v.y), x[3] = E::widen(v.y >> 16);
+    }
+}
+
+TKS_DEVICE void store_four(void *array, tks_type type, int64_t index, const float (&x)[4]) {
+    if (type == TKS_F32)
+        *reinterpret_cast<uint4 *>(static_cast<float *>(array) + index) = F32::pack(x);
+    else
+        *reinterpret_cast<uint2 *>(static_cast<uint16_t *>(array) + index) =
+            type == TKS_F16 ? uint2{F16Word::join(x[0], x[1]), F16Word::join(x[2], x[3])}
+                            : uint2{BF16Word::join(x[0], x[1]), BF16Word::join(x[2], x[3])};
+}
+
 struct OutputRows {
     void *first;
     int64_t stride;

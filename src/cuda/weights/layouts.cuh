@@ -105,7 +105,7 @@ template <class Action> __host__ __device__ auto with_layout(tks_type layout, Ac
         return action(
             Tag<Blocks<Integers<8, kPlain, 2>, FoldedFactors<4, 0>, FactorMinimums<4>>>{});
     case TKS_Q3_K:
-        return action(Tag<Blocks<Integers<8, kPlain, 2, 1>, FoldedFactors<8, 4>>>{});
+        return action(Tag<Blocks<Triples, FoldedFactors<8, 4>>>{});
     case TKS_Q4_K:
         return action(Tag<Blocks<Integers<8, kUnsigned, 4>, ByteFactors, FactorMinimums<2>>>{});
     case TKS_Q5_K:

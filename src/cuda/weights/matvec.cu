@@ -9,33 +9,6 @@ namespace {
 constexpr int kPassTokens = 16;
 // Up to this many steps of activations, every block prepares them sooner than a second kernel can.
 constexpr int kMaxOwnSteps = 64;
-// That kernel fits beside a block of the product, which can then start on its weights.
-constexpr int kPrepareWarps = 4, kPrepareThreads = kPrepareWarps * kWarp;
-constexpr int kPrepareRegisters =
-    ((64 << 10) - kMatvecThreads * kMatvecRegisters) / kPrepareThreads;
-constexpr int kPrepareSharedBytes = 1 << 10; // what the driver keeps for any block
-
-int shared_limit(const Gpu &gpu) { return gpu.shared_bytes - kPrepareSharedBytes; }
-
-struct PrepareParams {
-    Activations x;
-    void *prepared;
-    bool split;
-};
-
-template <class Step>
-__global__ TKS_MAX_REGISTERS(kPrepareThreads,
-                             kPrepareRegisters) void prepare_kernel(PrepareParams p) {
-    prefetch_activations(p.x, static_cast<int>(blockIdx.x) * block_threads() + thread_id());
-    prepare_steps(p.x, p.split, static_cast<Step *>(p.prepared),
-                  static_cast<int>(blockIdx.x) * kPrepareWarps + warp_id(),
-                  static_cast<int>(gridDim.x) * kPrepareWarps);
-    await_predecessor(); // for a warp with no step
-}
-
-int steps_of(const tks_weights &weights) {
-    return ceil_div(static_cast<int>(weights.width), kStepWidth);
-}
 
 size_t matvec_workspace(const tks_device *device, const tks_matvec_args *args) {
     return TKS_WORKSPACE_HEADER_BYTES + std::min<size_t>(args->tokens, kPassTokens) *
@@ -58,28 +31,6 @@ Epilogue epilogue_of(const tks_matvec_args &args, int64_t first_token) {
             args.gate_function};
 }
 
-// All that does not depend on shared memory. The slices are as many as give each the same number
-// of steps, to within one.
-Share share_of(const tks_matvec_args &args, const Packing &packing) {
-    Share share = {};
-    share.gated = args.gate != nullptr;
-    share.matrices[0] = tks_matrix(args.weights, args.expert);
-    share.matrices[1] = tks_matrix(args.gate ? args.gate : args.weights, args.expert);
-    share.strip_bytes = packing.strip_bytes();
-    share.steps = steps_of(*args.weights);
-    share.slices = ceil_div(share.steps, ceil_div(share.steps, kMatvecWarps));
-    share.teams = kMatvecWarps / share.slices;
-    return share;
-}
-
-// A warp gets to its arithmetic only once its first copies are under way, and loads of activations
-// queue behind those. So a ring is deep only where memory is the limit.
-int wanted_stages(const MatvecKernel &kernel) {
-    constexpr int kLargeStageBytes = 2048; // 4 bits a weight
-    if (kernel.table_bytes > 0) return 2;
-    return kernel.stage_bytes < kLargeStageBytes ? 3 : 4;
-}
-
 // Divides shared memory between the table, the rings, any activations and the sums, and returns how
 // much that takes, or 0 if the activations leave a ring under two stages. Without them one stage
 // always fits: that takes at most 97 kB, and the smallest GPUs allow 99.
@@ -94,8 +45,8 @@ int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_
         return (room - round_strips * strip_sums) / (warps * kernel.stage_bytes);
     };
     share.stages =
-        std::min({wanted_stages(kernel), std::max(stages_beside(std::min(strips, kLongRound)), 2),
-                  stages_beside(1)});
+        std::min({wanted_stages(kernel.stage_bytes, kernel.table_bytes),
+                  std::max(stages_beside(std::min(strips, kLongRound)), 2), stages_beside(1)});
     if (own_bytes > 0 && share.stages < 2) return 0;
     p.ring_bytes = kRingBarrierBytes + share.stages * kernel.stage_bytes;
     p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;
@@ -117,22 +68,21 @@ tks_status run_pass(const tks_exec *exec, const tks_matvec_args &args, int64_t f
     p.x = Activations(args.x, args.x_type, args.x_stride, args.weights->width, tokens);
     p.x.x += first_token * p.x.stride;
     p.epilogue = epilogue_of(args, first_token);
-    p.share = share_of(args, packing);
-    p.team_multiplier = ceil_div(256, p.share.slices);
+    p.share = share_of(*args.weights, tks_matrix(args.weights, args.expert),
+                       args.gate ? tks_matrix(args.gate, args.expert) : nullptr);
     const int blocks = std::min(packing.strips, gpu.multiprocessors);
     p.block_strips = packing.strips / blocks, p.longer_blocks = packing.strips % blocks;
 
     const int steps = p.share.steps << p.x.token_bits;
     int shared_bytes = 0;
     if (kernel.may_prepare && steps <= kMaxOwnSteps)
-        shared_bytes =
-            plan_shared(p, kernel, shared_limit(gpu), p.share.steps * tokens * int{sizeof(Step)});
+        shared_bytes = plan_shared(p, kernel, product_shared_bytes(gpu),
+                                   p.share.steps * tokens * int{sizeof(Step)});
     if (shared_bytes == 0) {
-        shared_bytes = plan_shared(p, kernel, shared_limit(gpu), 0);
+        shared_bytes = plan_shared(p, kernel, product_shared_bytes(gpu), 0);
         p.prepared = past_header(exec);
-        const int preparers = std::min(ceil_div(steps, kPrepareWarps), gpu.multiprocessors);
-        TKS_TRY(launch(exec, prepare_kernel<Step>, {preparers, kPrepareThreads},
-                       PrepareParams{p.x, past_header(exec), kernel.split}));
+        TKS_TRY(launch_prepare(exec, args.activation, {p.x, past_header(exec), kernel.split},
+                               gpu.multiprocessors));
     }
     return launch(exec, kernel.function,
                   {blocks, kMatvecThreads, static_cast<size_t>(shared_bytes)}, p);
@@ -146,15 +96,6 @@ tks_status run_matvec(const tks_exec *exec, const tks_matvec_args *args) {
     return TKS_OK;
 }
 
-// A multiprocessor cannot give shared memory more of its cache while any block runs there, so every
-// kernel of a product asks for the most.
-template <class Kernel> tks_status load_for_overlap(Gpu &gpu, Kernel kernel, int shared_bytes = 0) {
-    TKS_TRY(load_kernel(gpu, kernel, shared_bytes));
-    return checked(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                                        cudaSharedmemCarveoutMaxShared),
-                   "give a kernel shared memory");
-}
-
 } // namespace
 
 tks_status install_matvec(Gpu &gpu, tks_kernels &kernels) {
@@ -163,11 +104,10 @@ tks_status install_matvec(Gpu &gpu, tks_kernels &kernels) {
         for (const auto find : {quantized_matvec_kernel, float_matvec_kernel})
             for (int tokens = 1; tokens <= kPassTokens;) {
                 const MatvecKernel kernel = find(layout, tokens);
-                TKS_TRY(load_for_overlap(gpu, kernel.function, shared_limit(gpu)));
+                TKS_TRY(load_for_overlap(gpu, kernel.function, product_shared_bytes(gpu)));
                 tokens = kernel.capacity + 1;
             }
-    TKS_TRY(load_for_overlap(gpu, prepare_kernel<QuantizedStep>));
-    return load_for_overlap(gpu, prepare_kernel<FloatStep>);
+    return TKS_OK;
 }
 
 } // namespace tks

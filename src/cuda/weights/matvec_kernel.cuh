@@ -4,8 +4,8 @@
 // their way before it waits for the kernel ahead, and prepares the activations while they arrive.
 #pragma once
 
-#include "cuda/gpu.cuh"
 #include "cuda/weights/epilogue.cuh"
+#include "cuda/weights/prepare.cuh"
 
 namespace tks {
 
@@ -15,15 +15,14 @@ struct MatvecParams {
     const void *prepared; // null if each block prepares the activations for itself
     Epilogue epilogue;
     int block_strips, longer_blocks; // the first blocks have one strip more
-    int team_multiplier;             // a warp's team is its number times this, over 256
     // In shared memory, after any table and the rings:
     int ring_bytes, prepared_at, sums_at;
 };
 
 // Multiplies the stream's next step, and adds it to a slice's sums, or starts them with it.
-template <class Layout, class Product>
-TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, const unsigned *table,
-                              float2 *sums, bool starts) {
+template <class Layout, class Product, class Stream>
+TKS_DEVICE void multiply_step(Product &product, Stream &stream, const unsigned *table, float2 *sums,
+                              bool starts) {
     using Stage = Stages<Layout>;
     using Seats = Columns<Product::kTokens>;
     product.clear();
@@ -46,9 +45,6 @@ TKS_DEVICE void multiply_step(Product &product, WeightStream<Layout> &stream, co
     }
 }
 
-// This leaves room on the multiprocessor for the kernel that prepares activations.
-constexpr int kMatvecRegisters = 120;
-
 // Only a path's smallest kernel can prepare activations, which for more tokens would cost every
 // block more than a launch does.
 template <class Layout, class Product, bool kMayPrepare>
@@ -64,7 +60,7 @@ TKS_MAX_REGISTERS(kMatvecThreads,
 
     const Share &share = p.share;
     const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
-    const int team = warp * p.team_multiplier >> 8, slice = warp - team * share.slices;
+    const int team = share.team_of(warp), slice = warp - team * share.slices;
     const int block = static_cast<int>(blockIdx.x);
     const int first_strip = block * p.block_strips + min(block, p.longer_blocks);
     const int strips = p.block_strips + (block < p.longer_blocks);
@@ -91,7 +87,9 @@ TKS_MAX_REGISTERS(kMatvecThreads,
 #pragma unroll 1
         for (int sweep = 0, step = team < share.teams ? slice : share.steps; step < share.steps;
              step = share.step_of(++sweep, slice)) {
-            if (step != loaded_step) product.load(prepared + step * p.x.tokens, p.x.tokens);
+            const Step *tokens = prepared + step * p.x.tokens;
+            if (step != loaded_step)
+                product.load([&](int column) { return tokens + min(column, p.x.tokens - 1); });
             loaded_step = step;
             constexpr int kSliceSums = Seats::kPerLane * kWarp;
             const int strip_sums = (share.slices << share.gated) * kSliceSums;
@@ -99,7 +97,8 @@ TKS_MAX_REGISTERS(kMatvecThreads,
                 sums + ((sweep & share.gated) * share.slices + slice) * kSliceSums + lane_id();
 #pragma unroll 1
             for (int strip = team; strip < count; strip += share.teams)
-                multiply_step(product, stream, table, mine + strip * strip_sums, step == slice);
+                multiply_step<Layout>(product, stream, table, mine + strip * strip_sums,
+                                      step == slice);
         }
         finish_round<Seats>(p.epilogue, share, p.x.tokens, sums, first_strip + round, count, warp);
     }

@@ -13,11 +13,11 @@ template <class Layout, int kCapacity> class QuantizedProduct : public Product<L
   public:
     using Step = QuantizedStep;
 
-    // Columns with no token repeat the last one.
-    TKS_DEVICE void load(const Step *step, int tokens) {
+    // step_of(column) points to the activations of any column, even one with no token.
+    template <class StepOf> TKS_DEVICE void load(StepOf step_of) {
 #pragma unroll
         for (int set = 0; set < kSets; set++) {
-            const Step &fed = step[min(Seats::fed(set), tokens - 1)];
+            const Step &fed = *step_of(Seats::fed(set));
 #pragma unroll
             for (int tile = 0; tile < kStepTiles; tile += 2) {
                 const uint4 v =
@@ -27,8 +27,8 @@ template <class Layout, int kCapacity> class QuantizedProduct : public Product<L
             this->load_totals(set, fed.sums);
 #pragma unroll
             for (int c = 0; c < Seats::kPerSet; c++) {
-                const auto *from = reinterpret_cast<const float4 *>(
-                    step[min(Seats::got(set, c), tokens - 1)].scales);
+                const auto *from =
+                    reinterpret_cast<const float4 *>(step_of(Seats::got(set, c))->scales);
 #pragma unroll
                 for (int i = 0; i < 2; i++) {
                     const float4 v = from[i];

@@ -136,10 +136,15 @@ template <int kBits, int kZero> struct FoldedFactors : TwoLevels<StepScale<>, 16
             const int n = 2 * tile + w % 2;
             const auto factor = static_cast<unsigned>(signed_byte_of(this->word_with(n), n % 4));
             constexpr unsigned kSigns = 0x80 * kEachByte;
-            if constexpr (kZero)
-                bytes[w] = (bytes[w] * factor + (kSigns - factor * (kZero * kEachByte))) ^ kSigns;
-            else
+            if constexpr (kZero) {
+                unsigned offset; // serves two words, unless the compiler sees through it
+                asm("mad.lo.u32 %0, %1, %2, %3;"
+                    : "=r"(offset)
+                    : "r"(factor), "r"(0 - kZero * kEachByte), "r"(kSigns));
+                bytes[w] = (bytes[w] * factor + offset) ^ kSigns;
+            } else {
                 bytes[w] *= factor;
+            }
         }
     }
     static TKS_DEVICE void pack(char *scales, const Groups &groups) {

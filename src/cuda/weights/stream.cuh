@@ -17,13 +17,44 @@ struct Share {
     const char *matrices[2]; // the second is the gate
     int strip_bytes;
     int steps, slices;
-    int teams; // of `slices` warps
+    int teams;           // of `slices` warps
+    int team_multiplier; // a warp's team is its number times this, over 256
     int round_strips;
     int gated;  // 0 or 1
     int stages; // in each warp's ring
 
     TKS_DEVICE int step_of(int sweep, int slice) const { return (sweep >> gated) * slices + slice; }
+    TKS_DEVICE const char *matrix_of(int sweep) const {
+        return sweep & gated ? matrices[1] : matrices[0];
+    }
+    TKS_DEVICE int team_of(int warp) const { return warp * team_multiplier >> 8; }
 };
+
+inline int steps_of(const tks_weights &weights) {
+    return ceil_div(static_cast<int>(weights.width), kStepWidth);
+}
+
+// All that does not depend on shared memory. The slices are as many as give each the same number
+// of steps, to within one. `gate` may be null.
+inline Share share_of(const tks_weights &weights, const char *matrix, const char *gate) {
+    Share share = {};
+    share.gated = gate != nullptr;
+    share.matrices[0] = matrix, share.matrices[1] = gate;
+    share.strip_bytes = Packing(weights).strip_bytes();
+    share.steps = steps_of(weights);
+    share.slices = ceil_div(share.steps, ceil_div(share.steps, kMatvecWarps));
+    share.teams = kMatvecWarps / share.slices;
+    share.team_multiplier = ceil_div(256, share.slices);
+    return share;
+}
+
+// A warp gets to its arithmetic only once its first copies are under way, and loads of activations
+// queue behind those. So a ring is deep only where memory is the limit.
+inline int wanted_stages(int stage_bytes, int table_bytes) {
+    constexpr int kLargeStageBytes = 2048; // 4 bits a weight
+    if (table_bytes > 0) return 2;
+    return stage_bytes < kLargeStageBytes ? 3 : 4;
+}
 
 // A stage is a step, or a part of a large one.
 template <class Layout> struct Stages {
@@ -33,6 +64,14 @@ template <class Layout> struct Stages {
     static constexpr int kRecords = kStepRecords / kPerStep, kBytes = kRecords * Layout::kBytes;
     static_assert(kBytes * kPerStep == kStepBytes);
     static_assert(kPerStep == 1 || Layout::Minimums::kParts == 0, "minimums need the whole step");
+
+    // Starts on a part of the step at `from`. Only a step of several records can be short.
+    static TKS_DEVICE void copy(const Ring<kBytes> &ring, const char *from, int bytes_left,
+                                int part) {
+        const int before = part * kBytes;
+        ring.copy(from + before,
+                  kStepRecords == 1 ? kBytes : max(min(bytes_left - before, kBytes), 0));
+    }
 };
 
 template <class Layout> class WeightStream {
@@ -60,10 +99,7 @@ template <class Layout> class WeightStream {
     // Gives up the stage that next() returned.
     TKS_DEVICE void refill() {
         if (strips_left_ > 0) {
-            const int before = part_ * Stage::kBytes; // only a step of several records can be short
-            ring_.copy(from_ + before, Stage::kStepRecords == 1
-                                           ? Stage::kBytes
-                                           : max(min(bytes_left_ - before, Stage::kBytes), 0));
+            Stage::copy(ring_, from_, bytes_left_, part_);
             advance();
         }
         ring_.turn();
@@ -72,8 +108,7 @@ template <class Layout> class WeightStream {
   private:
     TKS_DEVICE void begin_sweep() {
         const int within = share_.step_of(sweep_, slice_) * Stage::kStepBytes;
-        from_ = (sweep_ & share_.gated ? share_.matrices[1] : share_.matrices[0]) +
-                int64_t{first_} * share_.strip_bytes + within;
+        from_ = share_.matrix_of(sweep_) + int64_t{first_} * share_.strip_bytes + within;
         bytes_left_ = share_.strip_bytes - within;
         strips_left_ = min(round_share_, end_ - first_);
     }
