@@ -11,8 +11,9 @@ import tokstep
 import torch
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_NAME = re.compile(r"(\w+)/([1-9]\d*)x([1-9]\d*)(?:/([a-z][\w.-]*))?/(\w+)")
-_OPTION = re.compile(r"([a-z]+)(\d+(?:\.\d+)?)")
+_NAME = re.compile(r"(\w+)/([1-9]\d*)x([1-9]\d*)((?:/[a-z][\w.-]*)+)")
+_OPTION = re.compile(r"([a-z]+)(\d+(?:\.\d+)?)?")
+WITH_WEIGHTS = ("matvec", "experts")
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,20 @@ class Case:
 
     @staticmethod
     def parse(name: str, device: torch.device) -> Case | None:
-        match = _NAME.fullmatch(name)
-        if not match or match[5] not in (tokstep.TYPES if match[1] == "matvec" else TYPES):
+        if not (match := _NAME.fullmatch(name)):
             return None
-        operation, rows, width, listed, type_name = match.groups()
+        operation, rows, width, rest = match.groups()
+        *listed, type_name = rest[1:].split("/")
+        if operation == "route" and type_name not in TYPES:
+            listed, type_name = [*listed, type_name], "f32"
+        if type_name not in (tokstep.TYPES if operation in WITH_WEIGHTS else TYPES):
+            return None
         options = {}
-        for part in listed.split("-") if listed else ():
-            if not (option := _OPTION.fullmatch(part)):
+        for part in (part for parts in listed for part in parts.split("-")):
+            option = _OPTION.fullmatch(part)
+            if not option or not (option[2] or operation == "route"):  # which alone has plain words
                 return None
-            options[option[1]] = float(option[2])
+            options[option[1]] = float(option[2] or 1)
         return Case(name, operation, int(rows), int(width), options, type_name, device)
 
     @property

@@ -10,7 +10,7 @@ import torch
 from tokstep._native import floor
 
 from bench import timing
-from bench.case import AbsentError, Case, Method
+from bench.case import WITH_WEIGHTS, AbsentError, Case, Method
 from bench.operations import OPERATIONS
 from bench.peers import why_absent
 from bench.verify import Check, WrongError
@@ -21,7 +21,8 @@ def race(case: Case, contenders: dict[str, ModuleType]) -> dict[str, Any]:
     operation = OPERATIONS[case.operation]
     torch.manual_seed(0)
     # Logits have just been written when they are read, but a model's weights outgrow any cache.
-    is_cold = case.device.type == "cuda" or case.operation == "matvec"
+    rotates_logits = case.device.type == "cuda" and case.operation != "route"
+    is_cold = rotates_logits or case.operation in WITH_WEIGHTS
     slots = timing.rotation(functools.partial(operation.make_inputs, case), is_cold)
     entries: dict[str, dict[str, Any]] = {}
     verified: list[tuple[str, str, timing.Calls]] = []

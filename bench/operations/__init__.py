@@ -5,10 +5,8 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-import torch
-
 from bench.case import Case
-from bench.operations import compare, logprobs, matvec, sample, softmax, topk
+from bench.operations import compare, experts, logprobs, matvec, route, sample, softmax, topk
 from bench.verify import Check
 
 
@@ -18,7 +16,7 @@ class Operation(Protocol):
 
     def accepts(self, case: Case) -> bool: ...
 
-    def make_inputs(self, case: Case) -> tuple[torch.Tensor, ...]:
+    def make_inputs(self, case: Case) -> tuple[Any, ...]:
         """The floor reads the whole storage of the first."""
 
     def verify(self, check: Check, *inputs: Any) -> None: ...
@@ -31,4 +29,6 @@ OPERATIONS: dict[str, Operation] = {
     "logprobs": logprobs,
     "compare": compare,
     "matvec": matvec,
+    "route": route,
+    "experts": experts,
 }

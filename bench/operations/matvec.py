@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -51,18 +52,23 @@ def _sound_blocks(name: str, device: torch.device) -> torch.Tensor:
     return sound.to(device)
 
 
+def random_weights(case: Case, rows: int, width: int) -> torch.Tensor:
+    """Of the case's type, and on its device."""
+    if case.type in TYPES:
+        return dataclasses.replace(case, rows=rows, width=width).random_logits()
+    blocks = _sound_blocks(case.type, case.device)
+    count = rows * width // tokstep.TYPES[case.type].width
+    picks = torch.randint(len(blocks), (count,), device=case.device)
+    return blocks.index_select(0, picks).view(rows, -1)
+
+
 def make_inputs(case: Case) -> tuple[torch.Tensor, ...]:
     x = torch.randn(case.tokens, case.width, device=case.device)
-    if case.type in TYPES:
-        return case.random_logits(), x
-    blocks = _sound_blocks(case.type, case.device)
-    count = case.rows * case.width // tokstep.TYPES[case.type].width
-    picks = torch.randint(len(blocks), (count,), device=case.device)
-    blocks = blocks.index_select(0, picks)
+    blocks = random_weights(case, case.rows, case.width)
     if fits_tq2_0(case):
-        scales = blocks.view(count // 4, 4, -1)[..., :2]
+        scales = blocks.view(-1, 4, tokstep.TYPES[case.type].nbytes)[..., :2]
         scales[:, 1:] = scales[:, :1].clone()
-    return blocks.view(case.rows, -1), x
+    return blocks, x
 
 
 def fits_tq2_0(case: Case) -> bool:

@@ -13,6 +13,7 @@ import torch
 
 from bench.case import Case, Method
 from bench.operations import OPERATIONS
+from bench.operations.route import Router
 from bench.peers import pytorch
 
 MAX_COMPILERS = 8
@@ -47,6 +48,11 @@ def logprobs(case: Case) -> Method:
 
 def compare(case: Case) -> Method:
     return _compiled(pytorch.divergence)
+
+
+def route(case: Case) -> Method:
+    router = Router.of(case)
+    return _compiled(lambda logits, bias: pytorch.choose(router, logits, bias))
 
 
 def _compile(case: Case, threads: int) -> None:

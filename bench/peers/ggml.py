@@ -6,8 +6,9 @@ Install that from source, as pip does by default, so that ggml is built for this
 from __future__ import annotations
 
 import ctypes
+import functools
 import weakref
-from ctypes import c_int, c_void_p
+from ctypes import c_int
 from typing import Any
 
 import llama_cpp
@@ -16,6 +17,8 @@ import torch
 
 from bench.case import AbsentError, Case, Method
 from bench.peers import ggml_calls as ggml
+from bench.peers.ggml_experts import experts as experts
+from bench.peers.ggml_experts import route as route
 from bench.peers.ggml_matvec import matvec as matvec
 
 F32 = 0
@@ -36,19 +39,15 @@ class _Graph:
         room = 12 * case.rows * case.width + 4 * case.rows * case.k + (1 << 20)
         context = ggml.new_context(self, room)
         self._backend = ggml.Backend()
-
-        def node(name: str, source: int, *numbers: int) -> Any:
-            add = ggml.function(name, c_void_p, c_void_p, c_void_p, *[c_int] * len(numbers))
-            return add(context, source, *numbers)
-
+        node = functools.partial(ggml.node, context)
         last = ggml.new_matrix(context, case.type, case.rows, case.width)
         self._input = ggml.view(last, case.rows, case.width, case.dtype)
         if case.dtype != torch.float32:
-            last = node("cast", last, F32)
+            last = node("cast", last, c_int(F32))
         last = node("soft_max", last)
         self.probs = ggml.view(last, case.rows, case.width, torch.float32)
         if case.k:
-            last = node("top_k", last, case.k)
+            last = node("top_k", last, c_int(case.k))
             self.indices = ggml.view(last, case.rows, case.k, torch.int32)
 
         self._graph = ggml.new_graph(context, last)

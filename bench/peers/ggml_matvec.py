@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import functools
-import itertools
-import logging
-from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 
 import torch
 
@@ -15,30 +11,23 @@ from bench.case import Case, Method
 from bench.operations.matvec import fits_tq2_0
 from bench.peers import ggml_calls as ggml
 
-SPARE_BYTES = 1 << 13  # for a context's own structures
-
 
 class _Product:
     """One matrix in a buffer of the given type, and the graph that multiplies it."""
 
     def __init__(self, case: Case, backend: ggml.Backend, buffer_type: int) -> None:
-        context = ggml.new_context(self, SPARE_BYTES, holds_data=False)
-        self._weights = ggml.new_matrix(context, case.type, case.rows, case.width)
-        buffer = ggml.call("backend_alloc_ctx_tensors_from_buft", context, buffer_type)
-        ggml.owned(self, buffer, "backend_buffer_free")
-
-        context = ggml.new_context(self, 4 * case.tokens * (case.rows + case.width) + SPARE_BYTES)
+        self._weights = ggml.new_weights(self, buffer_type, case.type, case.rows, case.width)
+        room = 4 * case.tokens * (case.rows + case.width) + ggml.SPARE_BYTES
+        context = ggml.new_context(self, room)
         x = ggml.new_matrix(context, "f32", case.tokens, case.width)
         y = ggml.call("mul_mat", context, self._weights, x)
         self._x = ggml.view(x, case.tokens, case.width, torch.float32)
         self._y = ggml.view(y, case.tokens, case.rows, torch.float32)
         self._backend, self._graph = backend, ggml.new_graph(context, y)
-        supports = ggml.function("backend_dev_supports_op", c_bool, c_void_p, c_void_p)
-        self.is_supported: bool = supports(backend.device, y)
+        self.is_supported = backend.supports(y)
 
     def load(self, blocks: torch.Tensor, x: torch.Tensor) -> None:
-        store = ggml.function("backend_tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
-        store(self._weights, blocks.data_ptr(), 0, blocks.nbytes)
+        ggml.store(self._weights, blocks)
         self._x.copy_(x)
 
     def run(self) -> _Product:
@@ -47,16 +36,6 @@ class _Product:
 
     def result(self) -> torch.Tensor:
         return self._y.clone()
-
-
-def _buffer_types(device: int) -> list[int]:
-    """The plain one, and those that repack weights, as llama.cpp finds them."""
-    find = ggml.function("backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
-    address = find(
-        ggml.call("backend_dev_backend_reg", device), b"ggml_backend_dev_get_extra_bufts"
-    )
-    listed = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address)(device)
-    return [ggml.call("backend_cpu_buffer_type"), *itertools.takewhile(bool, listed)]
 
 
 def _as_tq2_0(blocks: torch.Tensor) -> torch.Tensor:
@@ -75,10 +54,9 @@ def _methods(case: Case, backend: ggml.Backend, is_converted: bool = False) -> l
         return (product,)
 
     methods = []
-    for index, buffer_type in enumerate(_buffer_types(backend.device)):
+    for buffer_type, way in backend.buffer_types():
         if _Product(case, backend, buffer_type).is_supported:
-            name = ggml.function("backend_buft_name", c_char_p, c_void_p)(buffer_type).decode()
-            ways = [f"its {name} buffer"] * (index > 0) + ["the weights as TQ2_0"] * is_converted
+            ways = [way] * bool(way) + ["the weights as TQ2_0"] * is_converted
             note = f"fastest with {' and '.join(ways)}" if ways else ""
             prepare_here = functools.partial(prepare, buffer_type)
             methods.append(Method(_Product.run, note, _Product.result, prepare_here))
@@ -86,7 +64,6 @@ def _methods(case: Case, backend: ggml.Backend, is_converted: bool = False) -> l
 
 
 def matvec(case: Case) -> list[Method]:
-    logging.getLogger("llama-cpp-python").setLevel(logging.WARNING)  # or each repacking is told
     backend = ggml.Backend()
     methods = _methods(case, backend)
     if fits_tq2_0(case):  # ggml's Q2_0 is scalar on x86

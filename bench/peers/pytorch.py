@@ -8,6 +8,7 @@ import torch
 
 from bench.case import AbsentError, Case, Method
 from bench.operations.matvec import as_floats
+from bench.operations.route import Router
 
 Tensor = torch.Tensor
 
@@ -50,6 +51,17 @@ def divergence(base: Tensor, other: Tensor) -> tuple[Tensor, ...]:
     return (p.exp() * (p - q)).sum(-1), base.argmax(-1) == other.argmax(-1)
 
 
+def choose(router: Router, logits: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
+    """A plain softmax ranks as its logits do, so only the chosen go through it."""
+    if not router.is_sigmoid and bias is None and router.groups == 1:
+        best, indices = logits.topk(router.k)
+        return best.softmax(-1, dtype=torch.float32), indices
+    scores = router.scores(logits.float())
+    indices = router.keys(scores, bias).topk(router.k).indices
+    weights = scores.gather(1, indices)
+    return weights / weights.sum(-1, keepdim=True), indices
+
+
 def topk(case: Case) -> Method:
     k = case.k
     if case.device.type != "cpu":
@@ -89,3 +101,7 @@ def matvec(case: Case) -> Method:
 
     note = "weights, activations and results are 16-bit floats"
     return Method(torch.nn.functional.linear, note, prepare=expand)
+
+
+def route(case: Case) -> Method:
+    return Method(functools.partial(choose, Router.of(case)))

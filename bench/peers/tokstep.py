@@ -10,6 +10,8 @@ import tokstep
 import torch
 
 from bench.case import Case, Method
+from bench.operations.experts import Layer
+from bench.operations.route import Router
 
 
 def version(device: torch.device) -> str:
@@ -64,3 +66,34 @@ def matvec(case: Case) -> Method:
         return tokstep.Weights(blocks, case.type), x
 
     return Method(_writing_in_place(case, tokstep.matvec), prepare=pack)
+
+
+def route(case: Case) -> Method:
+    k, is_sigmoid, groups, top_groups, summed = Router.of(case)
+    score: Any = "sigmoid" if is_sigmoid else "softmax"
+    group_score: Any = "top2_sum" if summed == 2 else "max"
+
+    def choose(logits: torch.Tensor, bias: torch.Tensor | None, out: Any = None) -> Any:
+        return tokstep.route(
+            logits,
+            k,
+            score=score,
+            bias=bias,
+            groups=groups,
+            top_groups=top_groups,
+            group_score=group_score,
+            out=out,
+        )
+
+    return Method(_writing_in_place(case, choose))
+
+
+def experts(case: Case) -> Method:
+    packed: list[tokstep.Weights] = []
+
+    def pack(_: torch.Tensor, layer: Layer, indices: torch.Tensor) -> tuple[Any, ...]:
+        if not packed:
+            packed.extend(tokstep.Weights(stack, case.type) for stack in layer.stacks)
+        return *packed, layer.x, layer.weights, indices
+
+    return Method(_writing_in_place(case, tokstep.experts), prepare=pack)
