@@ -218,10 +218,12 @@ static void print_line(const session *run, const bench_case *timed, const timing
     puts("");
 }
 
+static int64_t max_calls(const session *run) { return run->watch.once ? ONCE_CALLS : MAX_SLOTS; }
+
 static problem pose_logits(const session *run, const bench_case *timed, random_state *random) {
-    problem posed =
-        problem_create(timed->of->operation, timed->type, timed->width,
-                       (int64_t)timed->terms[TERM_K], data_distinct_rows(timed, run->inputs.order));
+    problem posed = problem_create(timed->of->operation, timed->type, timed->width,
+                                   (int64_t)timed->terms[TERM_K],
+                                   data_distinct_rows(timed, run->inputs.order, max_calls(run)));
     data_fill(&posed, posed.logits, run->inputs.order, random);
     if (timed->of->prepare) timed->of->prepare(&posed, timed, run->inputs, random);
     return posed;
@@ -232,8 +234,7 @@ static bool run_case(session *run, const bench_case *timed) {
     problem posed =
         timed->of->pose ? timed->of->pose(timed, &random) : pose_logits(run, timed, &random);
     problem_solve(&posed, &run->reference);
-    rotation slots =
-        rotation_plan(&run->on, timed, &posed, run->watch.once ? ONCE_CALLS : MAX_SLOTS);
+    rotation slots = rotation_plan(&run->on, timed, &posed, max_calls(run));
     timing times = {0};
     verdict result = {0};
     const bool passed = measure_case(run, &slots, &times, &result);

@@ -151,7 +151,7 @@ static void run_case(session *run, const posed_case *next) {
                  run->wanted.quick ? " --quick" : "", next->number);
         tested->record.cases++;
         if (next->style == STYLE_CHAIN
-                ? run_chain(tested, posed, next->random)
+                ? run_chain(tested, posed, run->wanted.quick, next->random)
                 : run_batches(tested, posed, next->style, run->wanted.quick, next->random))
             continue;
         tested->record.failures++;

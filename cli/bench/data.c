@@ -19,14 +19,15 @@ bool data_order_from_name(const char *name, data_order *order) {
 
 static bool is_unordered(data_order order) { return order == DATA_RANDOM || order == DATA_SIMILAR; }
 
-int64_t data_distinct_rows(const bench_case *timed, data_order order) {
+int64_t data_distinct_rows(const bench_case *timed, data_order order, int64_t max_calls) {
     /* Enough that a kernel whose time depends on the data sees a fair sample, and that a CPU cannot
      * learn the branches; odd, so that the rows do not line up with a power of two. */
     const double listed = timed->terms[TERM_BIAS] + timed->terms[TERM_HISTORY] +
                           timed->terms[TERM_SHARDS] * timed->terms[TERM_K];
     const int64_t length = (int64_t)fmax((double)timed->width, listed);
     int64_t rows = (is_unordered(order) ? 1 << 22 : 1 << 19) / length;
-    if (timed->of->reuses_input && rows > timed->batch) rows = timed->batch;
+    const int64_t used = timed->batch * (timed->of->reuses_input ? 1 : max_calls);
+    if (rows > used) rows = used;
     /* A batch takes as long as its slowest row, and for sampling that one may be rare. */
     const int64_t affordable = (1 << 24) / length;
     if (timed->of == &sample_benchmark && is_unordered(order) && rows < timed->batch)

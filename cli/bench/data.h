@@ -7,8 +7,8 @@
 const char *data_order_name(data_order order);
 bool data_order_from_name(const char *name, data_order *order);
 
-/* How many distinct rows a case gets. */
-int64_t data_distinct_rows(const bench_case *timed, data_order order);
+/* How many distinct rows a case gets: no more than `max_calls` can use. */
+int64_t data_distinct_rows(const bench_case *timed, data_order order, int64_t max_calls);
 
 void data_fill_normal(float *values, int64_t count, double spread, random_state *random);
 

@@ -200,14 +200,16 @@ static bool run_rows(chain *run) {
     return passed;
 }
 
-bool run_chain(subject *tested, const problem *posed, random_state random) {
+bool run_chain(subject *tested, const problem *posed, bool quick, random_state random) {
     chain run = {tested, posed, .softmax = *posed, .rows = 1};
     /* Unlike probabilities, logarithms keep a row varied however often they are taken. */
     run.softmax.log = true;
     run.softmax.temperature = 1.25f;
     bool passed = packed_create(&run.held, tested, posed, &random) && run_rows(&run);
     const int64_t most = (1 << 19) / (problem_row_cost(posed) + 2 * posed->k + 64);
-    run.rows = 2 + most / 2 + random_below(&random, most / 2 + 1);
+    /* Long kernels widen the window for a race, but a CPU ends each call before the next. */
+    const int64_t half = most / (quick && tested->on.info.backend == TKS_BACKEND_CPU ? 16 : 2);
+    run.rows = 2 + half + random_below(&random, half + 1);
     if (posed->matrices[0].blocks) run.rows = 2 + random_below(&random, 20); /* one pass, or two */
     if (run.rows > posed->max_rows) run.rows = posed->max_rows;
     passed = passed && (most == 0 || run_rows(&run));

@@ -1,14 +1,18 @@
 #include "check/exact.h"
 
 double exact_dot(const float *weights, const float *x, int64_t width) {
-    enum { LANES = 8 };
-    double lanes[LANES] = {0}, sum = 0;
+    /* Not an array, which a sanitizer would keep in memory. */
+    double a = 0, b = 0, c = 0, d = 0;
     int64_t i = 0;
-    for (; i + LANES <= width; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += (double)weights[i + lane] * x[i + lane];
-    for (; i < width; i++) sum += (double)weights[i] * x[i];
-    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    for (; i + 4 <= width; i += 4) {
+        const float *w = weights + i, *v = x + i;
+        a += (double)w[0] * v[0];
+        b += (double)w[1] * v[1];
+        c += (double)w[2] * v[2];
+        d += (double)w[3] * v[3];
+    }
+    for (; i < width; i++) a += (double)weights[i] * x[i];
+    const double sum = (a + b) + (c + d);
     return isfinite(sum) ? sum : NAN;
 }
 

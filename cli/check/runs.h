@@ -13,6 +13,6 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
 
 /* Queues calls that read and overwrite each other's operands, and share a workspace. With no wait
  * between them, and from a graph, they must give the same bits as with a wait after each. */
-bool run_chain(subject *tested, const problem *posed, random_state random);
+bool run_chain(subject *tested, const problem *posed, bool quick, random_state random);
 
 #endif

@@ -4,12 +4,14 @@
  */
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "cli.h"
 #include "faults.h"
 
 #define SECONDS_PER_CALL 1e-3
 
+int __real_clock_gettime(clockid_t clock, struct timespec *time);
 tks_status __real_tks_floor(const tks_exec *exec, const tks_floor_args *args);
 tks_status __real_tks_topk_workspace(const tks_device *device, const tks_topk_args *args,
                                      size_t *bytes);
@@ -32,6 +34,7 @@ struct tks_graph {
 };
 
 static tks_graph *recording;
+static time_t seconds_skipped;
 bool is_busy;
 
 static tks_status run(const call *made) {
@@ -110,7 +113,15 @@ tks_status __wrap_tks_graph_launch(const tks_exec *exec, tks_graph *graph) {
 /* Only the first replay is carried out, and the clock gives every call the same time. */
 tks_status __wrap_tks_graph_time(const tks_exec *exec, tks_graph *graph, double *seconds) {
     *seconds = graph->calls * SECONDS_PER_CALL;
+    seconds_skipped++;
     return graph->replays++ ? TKS_OK : __wrap_tks_graph_launch(exec, graph);
+}
+
+/* To the host, each timed replay takes a second, so no warm-up is really waited for. */
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
+    const int status = __real_clock_gettime(clock, time);
+    time->tv_sec += seconds_skipped;
+    return status;
 }
 
 void __wrap_tks_graph_destroy(tks_graph *graph) {
