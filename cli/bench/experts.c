@@ -60,7 +60,7 @@ typedef struct schedule {
  * they start over too. */
 static schedule deal_experts(const mixture *sum, int64_t tokens, random_state *random) {
     int64_t deck[TKS_ROUTE_MAX_EXPERTS] = {0}, names[TKS_ROUTE_MAX_EXPERTS];
-    for (int64_t i = 0; i < sum->experts; i++) {
+    for (int64_t i = 1; i < sum->experts; i++) {
         const int64_t place = random_below(random, i + 1);
         deck[i] = deck[place];
         deck[place] = i;
@@ -73,12 +73,14 @@ static schedule deal_experts(const mixture *sum, int64_t tokens, random_state *r
         if (!grown) die("out of memory");
         dealt.ids = grown;
         int64_t *ids = grown + dealt.calls * slots;
-        for (int64_t token = 0; token < tokens; token++)
-            mixture_choose(sum, ids + token * sum->k, random);
         memset(names, -1, sizeof names);
-        for (int64_t i = 0; i < slots; i++) {
-            if (names[ids[i]] < 0) names[ids[i]] = deck[next++ % sum->experts];
-            ids[i] = names[ids[i]];
+        for (int64_t token = 0; token < tokens; token++) {
+            int64_t chosen[TKS_ROUTE_MAX_K];
+            mixture_choose(sum, chosen, random);
+            for (int64_t slot = 0; slot < sum->k; slot++) {
+                if (names[chosen[slot]] < 0) names[chosen[slot]] = deck[next++ % sum->experts];
+                *ids++ = names[chosen[slot]];
+            }
         }
     }
     return dealt;

@@ -1,12 +1,9 @@
 #include "bench/rotation.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "check/ledger.h"
-
-enum { ROTATION_BYTES = 200 << 20, ROTATION_CACHES = 4, WINDOW_BYTES = 4 << 20 };
+enum { ROTATION_BYTES = 200 << 20, ROTATION_CACHES = 4 };
 enum { MAX_STACK_COPIES = 256 }; /* each takes a packing, which waits */
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -140,12 +137,6 @@ rotation rotation_plan(target *on, const bench_case *timed, const problem *posed
             on->info.name, (double)on->info.memory_bytes * 0x1p-30);
     return slots;
 }
-
-/* A few megabytes of a buffer, on the host. */
-typedef struct window {
-    char *bytes;
-    size_t start, end;
-} window;
 
 static void flush(const rotation *slots, window *view) {
     if (view->end == view->start) return;
@@ -287,55 +278,4 @@ tks_status rotation_run_floor(const rotation *slots, int64_t call) {
         args.bytes = (int64_t)round_up(slots->floor_bytes / (copies ? 2 : 1), 16);
     }
     return tks_floor(&slots->on->exec, &args);
-}
-
-/* Rows must be asked for in order. */
-static const void *read_row(const rotation *slots, int array, int64_t slot, int64_t row,
-                            window *view) {
-    const size_t row_bytes = array_row_bytes(&slots->posed->arrays[array]);
-    const size_t offset = (size_t)slot * slots->output_bytes[array] + (size_t)row * row_bytes;
-    if (!view->bytes || offset + row_bytes > view->end) {
-        const size_t total = (size_t)slots->count * slots->output_bytes[array];
-        const size_t capacity = row_bytes > WINDOW_BYTES ? row_bytes : WINDOW_BYTES;
-        if (!view->bytes) view->bytes = must_allocate(capacity, 1);
-        view->start = offset;
-        view->end = total - offset < capacity ? total : offset + capacity;
-        must(tks_buffer_read(&slots->on->exec, slots->outputs[array], offset, view->bytes,
-                             view->end - offset));
-    }
-    return view->bytes + (offset - view->start);
-}
-
-static bool verify_slot(const rotation *slots, int64_t slot, unsigned outputs, window *views,
-                        ledger *seen, verdict *result) {
-    const binding where = rotation_binding(slots, slot * slots->repeats, outputs);
-    verdict row = {0};
-    for (outcome made = {.where = &where}; made.place < where.rows; made.place++) {
-        made.key = (slot * where.rows + made.place) % problem_keys(slots->posed);
-        made.row = made.key % slots->posed->distinct;
-        for (int i = 0; i < MAX_ARRAYS; i++)
-            if (outputs >> i & 1) made.got[i] = read_row(slots, i, slot, made.place, &views[i]);
-        const row_array *wrong = ledger_find_fault(seen, &made, &row);
-        if (wrong)
-            return verdict_reject(result, "%s of row %" PRId64 " in call %" PRId64 ": %s",
-                                  wrong->name, made.place, slot, row.reason);
-    }
-    return true;
-}
-
-bool rotation_verify(const rotation *slots, bool is_naive, verdict *result) {
-    const benchmark *of = slots->timed->of;
-    operation judged = *of->operation;
-    if (is_naive) judged.judge = of->judge_naive;
-    problem posed = *slots->posed;
-    posed.operation = &judged;
-    ledger seen = ledger_create(&posed);
-    window views[MAX_ARRAYS] = {0};
-    bool passed = true;
-    for (int64_t slot = 0; slot < slots->count && passed; slot++)
-        passed = verify_slot(slots, slot, is_naive ? of->naive_outputs : of->outputs, views, &seen,
-                             result);
-    for (int i = 0; i < MAX_ARRAYS; i++) free(views[i].bytes);
-    ledger_destroy(&seen);
-    return passed;
 }

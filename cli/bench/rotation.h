@@ -29,6 +29,14 @@ typedef struct rotation {
     size_t floor_bytes; /* that the floor moves in a call */
 } rotation;
 
+enum { WINDOW_BYTES = 4 << 20 };
+
+/* A few megabytes of a buffer, on the host. */
+typedef struct window {
+    char *bytes;
+    size_t start, end;
+} window;
+
 /* Sizes the slots, for at most `max_calls` in a turn. Dies if they cannot fit on the device. */
 rotation rotation_plan(target *on, const bench_case *timed, const problem *posed,
                        int64_t max_calls);

@@ -30,7 +30,6 @@ static void read_token(token *row, const problem *posed, int64_t distinct_row) {
     row->logits = posed->logits + distinct_row * posed->width;
     row->bias = problem_input(posed, ROUTE_BIAS, 0);
     row->group_size = posed->width / row->options->groups;
-    row->is_broken = false;
     row->largest = -INFINITY;
     for (int64_t e = 0; e < posed->width; e++) {
         row->is_broken |= isnan(row->logits[e]) || row->logits[e] == INFINITY;
@@ -76,7 +75,8 @@ static void admit(range *best, float value) {
 static void rate_group(token *row, int64_t group) {
     const bool is_sum = row->options->group_score == TKS_GROUP_TOP2_SUM;
     range lows = {-INFINITY, -INFINITY}, highs = lows, logits = lows;
-    for (int64_t e = group * row->group_size; e < (group + 1) * row->group_size; e++) {
+    for (int64_t i = 0; i < row->group_size; i++) {
+        const int64_t e = group * row->group_size + i;
         const range own = is_sum && !row->bias ? score_range(row, e, 0) : row->experts[e];
         admit(&lows, own.low);
         admit(&highs, own.high);
@@ -200,7 +200,7 @@ static bool judge_weights(const token *row, const int32_t *chosen, const float *
 }
 
 bool route_judge(const problem *posed, int array, const outcome *made, verdict *result) {
-    token row;
+    token row = {0};
     read_token(&row, posed, made->row);
     const int32_t *chosen = made->got[ROUTE_INDICES];
     return array == ROUTE_INDICES ? judge_indices(&row, chosen, result)
