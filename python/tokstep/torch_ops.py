@@ -38,6 +38,8 @@ _BLOCKS = {name: tuple(block) for name, block in TYPES.items()}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _LIBRARY = torch.library.Library("tokstep", "DEF")  # type: ignore[no-untyped-call]
 
+Spread = Callable[[Any, torch.Tensor], tuple[Any, ...]]
+
 
 class Parameter(NamedTuple):
     name: str
@@ -88,85 +90,104 @@ def _is_changing(value: Any) -> bool:
     )
 
 
-def _plain(spec: Parameter, value: Any) -> Any:
-    """A value that is no array, in a type that a schema has."""
-    if spec.scalar == "weights" and value is not None:
-        if not isinstance(value, Weights):
-            raise TypeError(f"{spec.name} must be a tokstep.Weights")
-        return value._number
-    if spec.scalar == "dtype" and value is not None:
-        return float_name(value)
-    return bool(value) if spec.scalar == "flag" else value
+def _number_of(name: str, weights: Any) -> int:
+    if not isinstance(weights, Weights):
+        raise TypeError(f"{name} must be a tokstep.Weights")
+    return weights._number
 
 
-def _spread(spec: Parameter, value: Any, is_updated: bool, first: torch.Tensor) -> list[Any]:
-    """The values of the parameter's slots."""
-    number = tensor = None
-    if spec.scalar == "seed" and isinstance(value, (*_NUMBERS, list, tuple, range)):
-        value = _wrap_seeds(value)
-    if isinstance(value, torch.Tensor) and spec.shape is not None:
-        tensor = value if is_updated or not value.requires_grad else value.detach()
-    elif is_updated:
-        raise TypeError(f"{spec.name} must be an array to be updated in place")
-    elif spec.name == "temperature" and _is_changing(value) and value != 1:
-        # dynamic=True makes a symbol even of the default, which should cost no kernel.
-        tensor = first.new_ones((), dtype=torch.float32) * value
-    elif spec.scalar and (not spec.shape or isinstance(value, _NUMBERS)):
-        number = _plain(spec, value)
-    elif isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
-        tensor = torch.full((), value, device=first.device)  # as_tensor would fix its value
-    elif value is not None:
-        dtype = torch.float32 if spec.dtype == "float32" else None
-        tensor = torch.as_tensor(value, dtype=dtype, device=first.device)
-        if tensor.numel() == 0 and dtype is None:
-            tensor = tensor.int()
-    slots = [number] if spec.scalar else []
-    if spec.written_if >= 0:
-        return [*slots, None, tensor] if is_updated else [*slots, tensor, None]
-    return slots if spec.shape is None else [*slots, tensor]
+def _converter(spec: Parameter) -> Callable[[Any], Any] | None:
+    """What gives a plain value a type that a schema has, if it needs one."""
+    if spec.scalar == "weights":
+        return lambda weights: _number_of(spec.name, weights)
+    return float_name if spec.scalar == "dtype" else bool if spec.scalar == "flag" else None
 
 
-def _sizes(inputs: Sequence[Parameter], values: Sequence[Any]) -> dict[str, Any]:
-    """By letter, and the batch's shape under *."""
-    first, pattern = values[0], inputs[0].shape
+def _as_tensor(value: Any, dtype_name: str | None, first: torch.Tensor) -> torch.Tensor:
+    if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
+        return torch.full((), value, device=first.device)  # as_tensor would fix its value
+    dtype = torch.float32 if dtype_name == "float32" else None
+    tensor = torch.as_tensor(value, dtype=dtype, device=first.device)
+    return tensor.int() if tensor.numel() == 0 and dtype is None else tensor
+
+
+def _spreader(spec: Parameter) -> Spread:
+    """Gives the slots of a parameter whose value is not None."""
+    name, dtype_name, convert = spec.name, spec.dtype, _converter(spec)
+    is_seed, is_temperature = spec.scalar == "seed", name == "temperature"
+    before, after = (None,) * bool(spec.scalar), (None,) * (spec.written_if >= 0)
+
+    def array(value: Any, first: torch.Tensor) -> tuple[Any, ...]:
+        if isinstance(value, torch.Tensor):
+            return (*before, value.detach() if value.requires_grad else value, *after)
+        return (*before, _as_tensor(value, dtype_name, first), *after)
+
+    def number_or_array(value: Any, first: torch.Tensor) -> tuple[Any, ...]:
+        if is_seed and isinstance(value, (*_NUMBERS, list, tuple, range)):
+            value = _wrap_seeds(value)
+        if is_temperature and _is_changing(value) and value != 1:
+            # dynamic=True makes a symbol even of the default, which should cost no kernel.
+            value = first.new_ones((), dtype=torch.float32) * value
+        return (value, None, *after) if isinstance(value, _NUMBERS) else array(value, first)
+
+    if spec.shape is not None:
+        return number_or_array if spec.scalar else array
+    if convert:
+        return lambda value, first: (convert(value),)
+    return lambda value, first: (value,)
+
+
+def _block_sizes(first: torch.Tensor, inner: str, type_name: str) -> dict[str, Any]:
+    width, size = _BLOCKS.get(type_name.lower(), (1, 1))  # the op refuses any other
+    if inner == "w":
+        return {"b": (first.shape[-1] // width * size,)}
+    return {"w": (first.shape[-1] * first.element_size() // size * width,)}
+
+
+def _sizer(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], dict[str, Any]]:
+    """Gives a call's sizes by letter, and its batch's shape under *."""
+    pattern = inputs[0].shape
     outer, inner = (pattern or "*").split("*")
-    sizes = {"*": first.shape[len(outer) : first.ndim - len(inner)] if pattern else ()}
-    if inner:
-        sizes[inner[-1]] = first.shape[-1:]
-    for position, spec in enumerate(inputs):
-        value = values[position]
-        if spec.letter:
-            sizes[spec.letter] = (value,)
-        elif spec.scalar == "weights" and value is not None:  # the last give the result's rows
-            sizes["r"], sizes["w"] = value.shape[-2:-1], value.shape[-1:]
-        elif spec.name == "type":
-            width, size = _BLOCKS.get(value.lower(), (1, 1))  # the op refuses any other
-            if inner == "w":
-                sizes["b"] = (first.shape[-1] // width * size,)
-            else:
-                sizes["w"] = (first.shape[-1] * first.element_size() // size * width,)
-    return sizes
+    numbers = tuple((at, spec.letter) for at, spec in enumerate(inputs) if spec.letter)
+    weights = tuple(at for at, spec in enumerate(inputs) if spec.scalar == "weights")
+    types = tuple(at for at, spec in enumerate(inputs) if spec.name == "type")
+
+    def sizes_of(values: Sequence[Any]) -> dict[str, Any]:
+        shape = values[0].shape
+        sizes = {"*": shape[len(outer) : len(shape) - len(inner)] if pattern else ()}
+        if inner:
+            sizes[inner[-1]] = shape[-1:]
+        for at, letter in numbers:
+            sizes[letter] = (values[at],)
+        for at in weights:  # the last give the result's rows
+            if values[at] is not None:
+                sizes["r"], sizes["w"] = values[at].shape[-2:-1], values[at].shape[-1:]
+        for at in types:
+            sizes.update(_block_sizes(values[0], inner, values[at]))
+        return sizes
+
+    return sizes_of
 
 
-def _shared_dtype(inputs: Sequence[Parameter], values: Sequence[Any]) -> Any:
-    """That of the arrays whose parameters name none."""
-    dtype = values[0].dtype
-    for position, spec in enumerate(inputs):
-        value = values[position]
-        if spec.scalar == "dtype" and value is not None:
-            return getattr(torch, float_name(value))
-        if spec.scalar == "dtype":
-            dtype = torch.float32
-        elif spec.shape and not spec.dtype and value is not None:
-            dtype = value.dtype
-    return dtype
+def _allocator(result: Parameter, inputs: Sequence[Parameter]) -> Callable[..., torch.Tensor]:
+    """A result with no dtype of its own has `dtype`, or else that of the arrays that share it."""
+    letters, own = result.shape or "", getattr(torch, result.dtype or "", None)
+    named = tuple(at for at, spec in enumerate(inputs) if spec.scalar == "dtype")
+    sharing = tuple(at for at, spec in enumerate(inputs) if spec.shape and not spec.dtype)
 
+    def shared_dtype(values: Sequence[Any]) -> Any:
+        if named and values[named[0]] is not None:
+            return getattr(torch, float_name(values[named[0]]))
+        for at in sharing:
+            if values[at] is not None:
+                return values[at].dtype
+        return torch.float32 if named else values[0].dtype
 
-def _allocate(result: Parameter, inputs: Sequence[Parameter], values: Sequence[Any]) -> Any:
-    sizes = _sizes(inputs, values)
-    shape = [size for letter in result.shape or "" for size in sizes[letter]]
-    dtype = getattr(torch, result.dtype) if result.dtype else _shared_dtype(inputs, values)
-    return values[0].new_empty(shape, dtype=dtype)
+    def allocate(values: Sequence[Any], sizes: dict[str, Any]) -> Any:
+        shape = [size for letter in letters for size in sizes[letter]]
+        return values[0].new_empty(shape, dtype=shared_dtype(values) if own is None else own)
+
+    return allocate
 
 
 def _weights_numbered(number: int) -> Weights:
@@ -202,25 +223,38 @@ def _traceable(name: str) -> Callable[..., Any]:
     inputs = tuple(spec for spec in table if not spec.is_result)
     results = tuple(spec for spec in table if spec.is_result)
     op, result_type = _register(name, inputs, results), RESULTS[name]
+    # The compiler is slow to interpret Python, so all that the table decides is decided here.
+    count, sizes_of = len(results), _sizer(inputs)
+    allocators = tuple(_allocator(spec, inputs) for spec in results)
+    integers = tuple(at for at, spec in enumerate(inputs) if spec.letter or spec.scalar == "seed")
+    steps = tuple((_spreader(spec), len(_slots(spec)), spec.written_if) for spec in inputs)
 
     def traced(*arguments: Any) -> Any:
-        values = [_as_number(spec, arguments[at]) for at, spec in enumerate(inputs)]
-        first, out = values[0], arguments[-1]
+        *values, out = arguments
+        first = values[0]
         if not isinstance(first, torch.Tensor):
             raise TypeError(f"{inputs[0].name} must be a tensor to be compiled")
-        slots = []
-        for position, spec in enumerate(inputs):
-            is_updated = spec.written_if >= 0 and bool(values[spec.written_if])
-            slots += _spread(spec, values[position], is_updated, first)
-        given = [None] * len(results) if out is None else [out] if len(results) == 1 else out
-        if len(given) != len(results):
-            raise ValueError(f"out has {len(given)} entries, but must have {len(results)}")
+        for at in integers:
+            values[at] = _as_number(inputs[at], values[at])
+        slots: list[Any] = []
+        for at, (spread, width, written_if) in enumerate(steps):
+            value = values[at]
+            if written_if >= 0 and values[written_if]:
+                if not isinstance(value, torch.Tensor):
+                    raise TypeError(f"{inputs[at].name} must be an array to be updated in place")
+                slots += (None,) * (width - 1) + (value,)
+            else:
+                slots += (None,) * width if value is None else spread(value, first)
+        given = [None] * count if out is None else [out] if count == 1 else out
+        if len(given) != count:
+            raise ValueError(f"out has {len(given)} entries, but must have {count}")
+        sizes = sizes_of(values)
         made = [
-            _allocate(spec, inputs, values) if given[position] is None else given[position]
-            for position, spec in enumerate(results)
+            allocate(values, sizes) if given[at] is None else given[at]
+            for at, allocate in enumerate(allocators)
         ]
         op(*slots, *made)
-        return made[0] if len(results) == 1 else result_type(*made)
+        return made[0] if count == 1 else result_type(*made)
 
     return traced
 
