@@ -1,18 +1,44 @@
 """Runs tests on every device that the package lists, and reports the rest as skipped."""
 
+import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
-import numpy
-import pytest
-import tokstep
-import torch
+gc.disable()  # walking PyTorch's and transformers' objects again and again would take seconds
+
+import numpy  # noqa: E402
+import pytest  # noqa: E402
+import tokstep  # noqa: E402
+import torch  # noqa: E402
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU here
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # it compiles every slice and fill
 
 ROOT = Path(__file__).resolve().parents[2]
 PRESENT = tokstep.devices()
 KNOWN = ["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:reference"]
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    """Each test's garbage is collected once, and what survives is never looked at again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    """Runs a fresh interpreter, and gives its output. It and its children collect no garbage."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import atexit, gc; gc.disable(); atexit.register(gc.freeze)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    return lambda *words: subprocess.check_output([sys.executable, *words], text=True, timeout=300)
 
 
 def use(name):

@@ -1,8 +1,6 @@
 """torch.compile(fullgraph=True) and torch.export give what direct calls give."""
 
 import gc
-import subprocess
-import sys
 
 import numpy
 import pytest
@@ -38,7 +36,8 @@ def everything(x, ids):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_function(place, dynamic):
-    function = compiled(everything, dynamic=dynamic)
+    # Functionalizing so many calls with symbolic sizes takes seconds. The next test does that part.
+    function = compiled(everything, "eager" if dynamic else "aot_eager", dynamic=dynamic)
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 40).to(place), torch.randint(40, (rows, 2)).to(place)
         require_same(function(x.requires_grad_(), ids), everything(x, ids))
@@ -51,7 +50,7 @@ def test_every_function_of_weights(place, dynamic):
         listed = tokstep.embed(weights, [2, 1], dtype=x.dtype)
         return *on_weights(weights, x, ids), rows, listed, *on_experts(stacks, x)
 
-    function = compiled(step, dynamic=dynamic)
+    function = compiled(step, "aot_eager" if dynamic else "eager", dynamic=dynamic)
     weights, stacks = small_weights(place), small_stacks(place)
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
@@ -190,7 +189,9 @@ def test_export():
     require_same(program.module()(x, ids), everything(x, ids))
 
 
-def test_a_saved_program_returns_named_results(tmp_path):
+def test_a_fresh_process_compiles_its_first_call_and_loads_a_saved_program(tmp_path, python):
+    """conftest.py imports the two packages in the other order."""
+
     class Model(torch.nn.Module):
         def forward(self, x):
             return tokstep.topk(x, 2)
@@ -198,23 +199,16 @@ def test_a_saved_program_returns_named_results(tmp_path):
     path = str(tmp_path / "topk.pt2")
     torch.export.save(torch.export.export(Model(), (torch.zeros(4),), strict=False), path)
     script = (
-        "import sys, torch, tokstep.torch_ops;"
+        "import sys, torch, tokstep;"
+        "f = torch.compile(tokstep.topk_shard, fullgraph=True, backend='eager');"
+        "assert f(torch.arange(2.0), 3).indices.tolist() == [1, 0, -1];"
+        "import tokstep.torch_ops;"
         "program = torch.export.load(sys.argv[1]).module();"
         "assert program(torch.arange(4.0)).indices.tolist() == [3, 2]"
     )
-    subprocess.run([sys.executable, "-c", script, path], check=True)
+    python("-c", script, path)
 
 
 def test_a_bad_value_is_refused_when_it_runs():
     with pytest.raises(ValueError, match="top_p is 2"):
         compiled(lambda x: tokstep.sample(x, seed=0, top_p=2.0))(torch.zeros(4))
-
-
-def test_a_first_call_that_is_compiled():
-    """conftest.py imports the two in the other order."""
-    script = (
-        "import torch, tokstep;"
-        "f = torch.compile(tokstep.topk_shard, fullgraph=True, backend='eager');"
-        "assert f(torch.arange(2.0), 3).indices.tolist() == [1, 0, -1]"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,8 +1,6 @@
 """Runs the Python examples, on tiny random models."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -60,7 +58,13 @@ def test_compare_models(run, models, tmp_path):
     assert "mean KL     0 ±" not in different
 
 
-def test_sharded_topk():
-    command = [sys.executable, EXAMPLES / "sharded_topk.py"]
-    lines = subprocess.check_output(command, text=True, timeout=120).splitlines()
+def test_sharded_topk(python):
+    """Its workers are forked here, so that each need not import PyTorch again."""
+    script = (
+        "import functools, runpy, sys, torch;"
+        "module = sys.modules['torch.multiprocessing.spawn'];"
+        "module.spawn = functools.partial(module.start_processes, start_method='fork');"
+        "runpy.run_path(sys.argv.pop(), run_name='__main__')"
+    )
+    lines = python("-c", script, EXAMPLES / "sharded_topk.py").splitlines()
     assert lines[-1].startswith("The same as one call on the whole rows")

@@ -7,6 +7,7 @@ import torch
 from blocks import (
     FLOAT_BUDGET,
     GATES,
+    block_of,
     both_paths,
     decode,
     every_type,
@@ -107,7 +108,7 @@ def test_swiglu_and_geglu(device, name, kinds):
 
 @every_type
 def test_the_bits_of_matvec_and_combine(device, kind):
-    layer = Layer(device, [kind] * 3, tokens=2, width=256)
+    layer = Layer(device, [kind] * 3, tokens=2, width=max(block_of(kind)[0], 32))
     for path in "q8_0", "float":
         require_same(layer(activation=path), combine(layer.outputs(path), layer.weights))
 

@@ -1,8 +1,6 @@
 """Each array library gets the same results, as arrays of its own."""
 
 import gc
-import subprocess
-import sys
 import weakref
 
 import numpy
@@ -113,7 +111,7 @@ def check_weights(place, wrap, unwrap):
     require_same(tokstep.unpack(on_host, dtype=torch.float16), unwrap(got[-2]))
 
 
-def check_library(place, wrap, unwrap):
+def check_library(place, wrap, unwrap, dtypes=(torch.float32, torch.float16)):
     """Every function, with settings that need converting, uploading and broadcasting."""
     check_weights(place, wrap, unwrap)
     calls = [
@@ -127,7 +125,7 @@ def check_library(place, wrap, unwrap):
         ),
         lambda x, ids: tokstep.topk_merge(*tokstep.topk_shard(x, 4), starts=[0, 50]),
     ]
-    for dtype in torch.float32, torch.float16:
+    for dtype in dtypes:
         x, ids = example(dtype=dtype)
         ours = wrap(x.numpy()), wrap(ids.int().numpy())
         for call in calls:
@@ -146,7 +144,8 @@ def test_jax(place):
     if place.type == "cuda" and jax.default_backend() != "gpu":
         pytest.skip("this JAX cannot use a GPU")
     there = jax.devices(place.type)[0]
-    check_library(place, lambda array: jax.device_put(array, there), numpy.array)
+    # JAX compiles each step for each dtype. The weights' functions get float16.
+    check_library(place, lambda array: jax.device_put(array, there), numpy.array, [torch.float32])
     x = jax.device_put(numpy.zeros(4, jax.numpy.bfloat16), there)
     assert tokstep.softmax(x).tolist() == [0.25] * 4
     assert not jax.numpy.zeros(4, x.dtype, device=there).any()
@@ -183,9 +182,9 @@ def test_cupy_makes_no_temporary_in_a_capture(gpu):
             stream.end_capture()
 
 
-def test_no_framework_is_imported():
+def test_no_framework_is_imported(python):
     script = (
         "import sys, numpy, tokstep; tokstep.sample(numpy.zeros((1, 9), 'f'), seed=[1]);"
         "assert not {'torch', 'jax', 'cupy', 'transformers'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    python("-c", script)

@@ -6,7 +6,7 @@ import pytest
 import tokstep
 import torch
 from draws import bitmask, uniform
-from exact import require_close
+from exact import remembered, require_close
 
 processors = pytest.importorskip("transformers.generation.logits_process")
 
@@ -23,6 +23,7 @@ FILTERS = [
 ]
 
 
+@remembered
 def filtered(scores, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, temperature_last=False):
     """Log-probabilities, and the order in which tokens share the unit interval."""
     order = scores.sort(dim=-1, descending=True, stable=True).indices

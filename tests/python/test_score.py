@@ -5,7 +5,7 @@ import math
 import pytest
 import tokstep
 import torch
-from exact import require_close
+from exact import best_indices, require_close
 
 SHAPES = [(3, 1), (70, 9), (9, 1000), (3, 50257), (1, 151936)]
 
@@ -16,7 +16,7 @@ def check_logprobs(device, logits, targets, temperature=1.0):
     at = targets.long()[:, None]
     require_close("logprob", got.logprob, logs.gather(1, at)[:, 0], log=True)
     require_close("entropy", got.entropy, torch.special.entr(logs.exp()).sum(-1), log=True)
-    order = logits.double().sort(dim=-1, descending=True, stable=True).indices
+    order = best_indices(logits, logits.shape[1])
     assert got.rank.tolist() == ((order == at).nonzero()[:, 1] + 1).tolist()
 
 

@@ -1,7 +1,5 @@
 """CUDA streams and graphs."""
 
-import subprocess
-import sys
 import textwrap
 import time
 import weakref
@@ -185,7 +183,7 @@ def test_a_destroyed_graph_gives_its_workspace_back(gpu):
     assert free_after(20) - free_after(1000) < 8 << 20
 
 
-def test_the_first_call_may_be_captured(gpu):
+def test_the_first_call_may_be_captured(gpu, python):
     script = f"""
         import torch, tokstep
         x, graph = torch.randn(1, {LONG}, device="{gpu}"), torch.cuda.CUDAGraph()
@@ -194,4 +192,4 @@ def test_the_first_call_may_be_captured(gpu):
         graph.replay()
         assert torch.equal(x.gather(1, got.indices.long()), x.topk(5).values)
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+    python("-c", textwrap.dedent(script))
