@@ -86,9 +86,6 @@ static void rate_group(token *row, int64_t group) {
     row->groups[group] = is_sum
                              ? (range){ranked(lows.high + lows.low), ranked(highs.high + highs.low)}
                              : (range){lows.high, highs.high};
-    /* A NaN ranks with -inf, but their scores differ, so either may be the second. */
-    if (is_sum && !row->bias && row->is_broken && logits.low == -INFINITY)
-        row->groups[group].low = -INFINITY;
 }
 
 static bool have_same_inputs(const token *row, int64_t one, int64_t other, int64_t count) {

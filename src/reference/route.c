@@ -50,21 +50,25 @@ static void sort_best(candidate *list, int64_t count, int64_t best) {
     }
 }
 
-/* `members` is best first. */
-static float group_value(const tks_route_args *args, const token *row, const candidate *members) {
-    if (args->group_score == TKS_GROUP_MAX) return members[0].value;
-    if (args->bias) return members[0].value + members[1].value;
-    return (float)(score_of(row, members[0].index) + score_of(row, members[1].index));
+static float group_value(const tks_route_args *args, const token *row, const candidate *members,
+                         int64_t size) {
+    const bool sums_two = args->group_score == TKS_GROUP_TOP2_SUM;
+    float best = -INFINITY, second = -INFINITY;
+    for (const candidate *one = members; one < members + size; one++) {
+        const bool is_logit = sums_two && !args->bias;
+        const float value =
+            is_logit ? candidate_of((float)score_of(row, one->index), 0).value : one->value;
+        second = fmaxf(second, fminf(best, value)), best = fmaxf(best, value);
+    }
+    return sums_two ? best + second : best;
 }
 
 /* Moves the experts of the best groups to the front, and returns their number. */
 static int64_t keep_best_groups(const tks_route_args *args, const token *row, candidate *experts) {
     const int64_t size = args->experts / args->groups;
     candidate groups[TKS_ROUTE_MAX_EXPERTS];
-    for (int64_t g = 0; g < args->groups; g++) {
-        sort_best(experts + g * size, size, 2);
-        groups[g] = candidate_of(group_value(args, row, experts + g * size), g);
-    }
+    for (int64_t g = 0; g < args->groups; g++)
+        groups[g] = candidate_of(group_value(args, row, experts + g * size, size), g);
     int64_t kept = 0;
     for (int64_t g = 0; g < args->groups; g++) {
         int64_t better = 0;
