@@ -74,8 +74,8 @@ TKS_API tks_status tks_combine(const tks_exec *exec, const tks_combine_args *arg
  *
  *     outputs[slot] = down[e] * (f(gate[e] * x) * (up[e] * x))
  *
- * and then y is as for tks_combine. In a pass, an expert's weights are read once for up to 16 of
- * the slots that name it.
+ * and then y is as for tks_combine. In a pass, an expert's weights are read once for up to 16
+ * tokens that share it.
  *
  * Each product is tks_matvec's, on its path and within its budget, and what lies between them is
  * f32. If `gate` and `up` have one type, y has the very bits that tks_matvec with a gate,
