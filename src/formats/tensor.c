@@ -20,7 +20,7 @@ struct tks_tensor {
     tks_fortran *fortran;
     size_t block_bytes;
     int64_t next, furthest; /* elements */
-    double staged[STAGED_DOUBLES];
+    double *staged;         /* null if elements are delivered as wide as they are stored */
 };
 
 static tks_status refuse_other_formats(tks_source *source) {
@@ -50,7 +50,10 @@ static tks_status open_array(tks_tensor *tensor, const tks_tensor_options *optio
     info->width = array->shape.sizes[array->shape.rank - 1];
     info->rows = array->elements / info->width;
     tensor->block_bytes = options->block_bytes;
-    return TKS_OK;
+    if (array->elements == 0 || (array->item_size != sizeof(double) && !array->ids)) return TKS_OK;
+    const int64_t staged = array->elements < STAGED_DOUBLES ? array->elements : STAGED_DOUBLES;
+    tensor->staged = malloc((size_t)staged * sizeof *tensor->staged);
+    return tensor->staged ? TKS_OK : TKS_NO_MEMORY();
 }
 
 static tks_status open_by_content(tks_tensor *tensor, const tks_tensor_options *options,
@@ -102,6 +105,7 @@ void tks_tensor_close(tks_tensor *tensor) {
     tks_text_close(tensor->text);
     tks_fortran_close(tensor->fortran);
     tks_source_close(&tensor->source);
+    free(tensor->staged);
     free(tensor);
 }
 
@@ -117,7 +121,7 @@ static tks_status read_piece(tks_tensor *tensor, void *elements, int64_t *count)
         int64_t available;
         TKS_TRY(tks_fortran_view(tensor->fortran, tensor->next, &stored, &available));
         if (available < *count) *count = available;
-    } else if (array->item_size == sizeof(double) || array->ids) {
+    } else if (tensor->staged) {
         if (*count > STAGED_DOUBLES) *count = STAGED_DOUBLES;
         TKS_TRY(tks_array_fetch(array, tensor->next, *count, tensor->staged));
         stored = tensor->staged;
