@@ -7,6 +7,7 @@ add_executable(library_tests
   huge_products.c older_structs.c pages.c product_refusals.c products.c refusals.c routing.c
   runtime.c sampling.c sampling_refusals.c scores.c shards.c structs.c threads.c types.c
   workspace.c)
+target_compile_options(library_tests PRIVATE -O1) # their time is spent in the library
 find_package(Threads REQUIRED)
 target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

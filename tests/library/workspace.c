@@ -15,20 +15,32 @@ typedef struct shape {
     tks_type type;
 } shape;
 
-static size_t size_for(shape of) {
-    size_t bytes = 0;
-    const tks_topk_args topk = topk_args(NULL, of.type, of.rows, of.width, of.k);
-    const tks_softmax_args softmax = softmax_args(NULL, NULL, of.type, of.rows, of.width);
-    const tks_logprobs_args logprobs = logprobs_args(NULL, of.type, of.rows, of.width);
-    const tks_compare_args compare = compare_args(NULL, NULL, of.type, of.rows, of.width);
+static tks_status ask(shape of, size_t *bytes) {
+    if (asked == TOPK) {
+        const tks_topk_args topk = topk_args(NULL, of.type, of.rows, of.width, of.k);
+        return tks_topk_workspace(on.device, &topk, bytes);
+    }
+    if (asked == SOFTMAX) {
+        const tks_softmax_args softmax = softmax_args(NULL, NULL, of.type, of.rows, of.width);
+        return tks_softmax_workspace(on.device, &softmax, bytes);
+    }
+    if (asked == LOGPROBS) {
+        const tks_logprobs_args logprobs = logprobs_args(NULL, of.type, of.rows, of.width);
+        return tks_logprobs_workspace(on.device, &logprobs, bytes);
+    }
+    if (asked == COMPARE) {
+        const tks_compare_args compare = compare_args(NULL, NULL, of.type, of.rows, of.width);
+        return tks_compare_workspace(on.device, &compare, bytes);
+    }
     tks_sample_args sample = sample_args(NULL, of.type, of.rows, of.width);
     sample.bias_count = asked == BIASES ? of.k : 0;
     sample.history_capacity = asked == HISTORY ? of.k : 0;
-    must(asked == TOPK       ? tks_topk_workspace(on.device, &topk, &bytes)
-         : asked == SOFTMAX  ? tks_softmax_workspace(on.device, &softmax, &bytes)
-         : asked == LOGPROBS ? tks_logprobs_workspace(on.device, &logprobs, &bytes)
-         : asked == COMPARE  ? tks_compare_workspace(on.device, &compare, &bytes)
-                             : tks_sample_workspace(on.device, &sample, &bytes));
+    return tks_sample_workspace(on.device, &sample, bytes);
+}
+
+static size_t size_for(shape of) {
+    size_t bytes = 0;
+    must(ask(of, &bytes));
     return bytes;
 }
 

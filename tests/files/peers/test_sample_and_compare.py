@@ -85,17 +85,18 @@ def test_sample(tmp_path, device, filters):
     values, history = logits((2, 1, VOCAB)), np.argsort(-logits((2, VOCAB)))[:, [0, 2, 2, 5]]
     np.save(tmp_path / "x.npy", values)
     np.save(tmp_path / "history.npy", history)
-    words = ["sample", tmp_path / "x.npy", "--seed", 7, "-n", 300, "--filtered-logprobs"]
+    draws = 60 if device == "cpu:reference" else 300  # the reference is slow
+    words = ["sample", tmp_path / "x.npy", "--seed", 7, "-n", draws, "--filtered-logprobs"]
     words += ["--history", tmp_path / "history.npy", "--frequency-penalty", 0.5]
     for option, value in zip(("temperature", "top-k", "top-p", "min-p"), filters, strict=True):
         words += [f"--{option}", value]
     result = run(*words, "--device", device)
-    assert result["token"].shape == (2, 1, 300)
+    assert result["token"].shape == (2, 1, draws)
     assert result["valid"].all()
 
     for row, seen, drawn in zip(values[:, 0], history, result[:, 0], strict=True):
         probs = filtered_probabilities(row - 0.5 * np.bincount(seen, minlength=VOCAB), *filters)
         np.testing.assert_allclose(np.exp(drawn["logprob"]), probs[drawn["token"]], rtol=1e-4)
         # Kolmogorov's distance in rank order, which chance takes past 2 / sqrt(n) once in 1000.
-        shares = np.bincount(drawn["token"], minlength=VOCAB) / 300
-        assert np.abs((shares - probs)[np.argsort(-probs)].cumsum()).max() < 2 / np.sqrt(300)
+        shares = np.bincount(drawn["token"], minlength=VOCAB) / draws
+        assert np.abs((shares - probs)[np.argsort(-probs)].cumsum()).max() < 2 / np.sqrt(draws)
