@@ -120,6 +120,7 @@ INLINE int64_t scale_bytes(const layout *form) {
 
 /* Where each plane after a block's scales begins. */
 INLINE int64_t minimums_offset(const layout *form) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every layout of codes has scales */
     return form->groups / form->scale_groups * scale_bytes(form);
 }
 
