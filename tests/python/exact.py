@@ -46,6 +46,8 @@ def require_close(name: str, got: torch.Tensor, exact: torch.Tensor, log: bool =
         raise AssertionError(f"{name} has shape {tuple(got.shape)}, not {tuple(exact.shape)}")
     wide = got.cpu().double()
     close = exact.isfinite() & ((wide - exact).abs() <= budget(exact, got.dtype, log))
+    if close.all():
+        return
     right = close | (wide == exact) | (wide.isnan() & exact.isnan())
     if not right.all():
         at = tuple((~right).nonzero()[0].tolist())

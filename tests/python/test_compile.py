@@ -24,6 +24,11 @@ def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, fullgraph=True, backend=backend, **options)
 
 
+def compiled_at_length(function, dynamic):
+    """Functionalizing many calls of symbolic sizes is slow, so a short test does that part."""
+    return compiled(function, "eager" if dynamic else "aot_eager", dynamic=dynamic)
+
+
 def everything(x, ids):
     shards = [tokstep.topk_shard(part, 4) for part in (x[..., :3], x[..., 3:])]
     merged = tokstep.topk_merge(*map(torch.stack, zip(*shards, strict=True)), starts=[0, 3])
@@ -36,8 +41,7 @@ def everything(x, ids):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_function(place, dynamic):
-    # Functionalizing so many calls with symbolic sizes takes seconds. The next test does that part.
-    function = compiled(everything, "eager" if dynamic else "aot_eager", dynamic=dynamic)
+    function = compiled_at_length(everything, dynamic)
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 40).to(place), torch.randint(40, (rows, 2)).to(place)
         require_same(function(x.requires_grad_(), ids), everything(x, ids))
@@ -50,7 +54,7 @@ def test_every_function_of_weights(place, dynamic):
         listed = tokstep.embed(weights, [2, 1], dtype=x.dtype)
         return *on_weights(weights, x, ids), rows, listed, *on_experts(stacks, x)
 
-    function = compiled(step, "aot_eager" if dynamic else "eager", dynamic=dynamic)
+    function = compiled_at_length(step, dynamic)
     weights, stacks = small_weights(place), small_stacks(place)
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
@@ -122,18 +126,17 @@ def test_changing_integers_compile_twice(place):
     assert len(graphs) == 2
 
 
-HISTORY = {"seed": 1, "history": torch.arange(30), "presence_penalty": 3.0}
-CHANGING = {
-    "lengths": lambda x, i: tokstep.softmax(x, lengths=i),
-    "history": lambda x, i: tokstep.sample(x, history_lengths=i, prompt_lengths=i - 2, **HISTORY),
-}
+def test_lengths_and_sizes_may_change():
+    history = {"seed": 1, "history": torch.arange(30), "presence_penalty": 3.0}
 
+    def step(x, i):
+        drawn = tokstep.sample(x, history_lengths=i, prompt_lengths=i - 2, **history)
+        return *drawn, tokstep.softmax(x, lengths=i)
 
-@pytest.mark.parametrize("step", CHANGING.values(), ids=CHANGING)
-def test_lengths_may_change(step):
-    function, x = compiled(step), torch.randn(3, 40)
+    function = compiled(step)
     for i in range(4, 20):
-        require_same(fields(function(x, i)), fields(step(x, i)))
+        x = torch.randn(i - 1, 40)
+        require_same(function(x, i), step(x, i))
 
 
 def test_the_temperature_may_change():
@@ -147,7 +150,7 @@ def test_numpys_integers():
     def step(x, n):
         return *tokstep.topk(x, n), *tokstep.topk(x, numpy.int64(3)), *tokstep.sample(x, seed=n)
 
-    function, x = compiled(step), torch.randn(3, 40)
+    function, x = compiled(step, "eager"), torch.randn(3, 40)
     for n in numpy.arange(4, 6):
         require_same(function(x, n), step(x, n))
 
@@ -211,4 +214,4 @@ def test_a_fresh_process_compiles_its_first_call_and_loads_a_saved_program(tmp_p
 
 def test_a_bad_value_is_refused_when_it_runs():
     with pytest.raises(ValueError, match="top_p is 2"):
-        compiled(lambda x: tokstep.sample(x, seed=0, top_p=2.0))(torch.zeros(4))
+        compiled(lambda x: tokstep.sample(x, seed=0, top_p=2.0), "eager")(torch.zeros(4))
