@@ -98,6 +98,7 @@ static void multiply_batch(const stage *step, int64_t which, const batch *slots,
         job.y_rows[i] = all->slots[slots->first_slot + i];
         job.x_rows[i] = job.y_rows[i] / step->slots_per_x;
     }
+    PER_ISA(prefetch_strips)(&job, first_strip, end_strip);
     PER_ISA(prepare_activations)(&job, 0, groups_of(&job));
     PER_ISA(multiply_strips)(&job, first_strip, end_strip);
 }

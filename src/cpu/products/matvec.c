@@ -31,6 +31,11 @@ static void sum_panel(const product *job, const tks_weights *weights, const int6
     for (int64_t s = 0; s < STREAMS; s++)
         rows.strips[s] = tks_matrix(weights, job->expert) + strips[s] * bytes;
 
+    if (blocks <= step) {
+        memset(sums, 0, (size_t)lanes * sizeof(float));
+        kernel(job, &rows, 0, blocks, sums->vectors);
+        return;
+    }
     double totals[PASS_TOKENS * STREAMS * LANES];
     memset(totals, 0, (size_t)lanes * sizeof *totals);
     for (int64_t first = 0; first < blocks; first += step) {
@@ -75,6 +80,16 @@ static void finish(const product *job, int64_t token, int64_t row, vf sums, cons
     WITH_TYPE(args->y_type, store_rounded, y_row, row, y, min_i64(LANES, rows - row));
 }
 
+/* A layer's outputs outgrow the cache, and a store that misses holds up all later ones. */
+static void prefetch_outputs(const product *job, const int64_t strips[STREAMS]) {
+    const tks_matvec_args *args = job->args;
+    for (int64_t token = 0; token < job->tokens; token++) {
+        for (int64_t s = 0; s < STREAMS; s++)
+            prefetch(args->y, args->y_type, job->y_rows[token] * args->y_stride + strips[s] * LANES,
+                     1);
+    }
+}
+
 /* Each stream takes its own run of the strips, so that it reads on without a jump. */
 void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t end_strip) {
     const tks_matvec_args *args = job->args;
@@ -84,6 +99,7 @@ void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t e
         int64_t strips[STREAMS];
         for (int64_t s = 0; s < STREAMS; s++) strips[s] = first + min_i64(s, count - 1) * run;
         panel_sums sums, gates;
+        prefetch_outputs(job, strips);
         sum_panel(job, args->weights, strips, count, &sums);
         if (args->gate) sum_panel(job, args->gate, strips, count, &gates);
         for (int64_t token = 0; token < job->tokens; token++) {
@@ -91,6 +107,19 @@ void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t e
                 finish(job, job->y_rows[token], strips[s] * LANES,
                        sums.vectors[token * STREAMS + s],
                        args->gate ? &gates.vectors[token * STREAMS + s] : NULL);
+        }
+    }
+}
+
+void PER_ISA(prefetch_strips)(const product *job, int64_t first_strip, int64_t end_strip) {
+    const tks_matvec_args *args = job->args;
+    const int64_t run = divide_up(end_strip - first_strip, STREAMS);
+    const int64_t bytes = strip_bytes(&layouts[job->number], args->weights->width);
+    for (int64_t at = 0; at < PREFETCH_BYTES; at += LINE_BYTES) {
+        for (int64_t strip = first_strip; strip < end_strip; strip += run) {
+            prefetch_bytes(tks_matrix(args->weights, job->expert), strip * bytes + at, 1);
+            if (args->gate)
+                prefetch_bytes(tks_matrix(args->gate, job->expert), strip * bytes + at, 1);
         }
     }
 }

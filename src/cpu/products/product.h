@@ -73,6 +73,9 @@ void PER_ISA(begin_product)(const tks_device *device, const tks_matvec_args *arg
 /* Fills job->activations for a range of groups. */
 void PER_ISA(prepare_activations)(const product *job, int64_t first_group, int64_t end_group);
 
+/* Starts to fetch the heads of the streams in which multiply_strips will read such a range. */
+void PER_ISA(prefetch_strips)(const product *job, int64_t first_strip, int64_t end_strip);
+
 /* Writes the outputs of a range of strips. */
 void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t end_strip);
 
