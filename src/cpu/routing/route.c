@@ -3,6 +3,7 @@
 #include "cpu/distribution.h"
 #include "cpu/kernels.h"
 #include "cpu/routing/choice.h"
+#include "cpu/routing/groups.h"
 #include "cpu/routing/scores.h"
 #include "cpu/schedule.h"
 
@@ -11,16 +12,17 @@ enum {
     TOKEN_OVERHEAD = 256 /* in logits */
 };
 
-/* Its arrays are filled up to whole vectors with -inf. */
+/* Its logits and keys are filled up to whole vectors with -inf. */
 typedef struct token {
     _Alignas(LINE_BYTES) float widened[TKS_ROUTE_MAX_EXPERTS], own_keys[TKS_ROUTE_MAX_EXPERTS];
-    const float *logits; /* the caller's, or `widened` */
-    const float *keys;   /* what experts rank by: the logits, or `own_keys` */
-    float top, total;    /* of the softmax, where all of it is needed */
-    bool is_broken;      /* by NaN or +inf */
+    float groups[TKS_ROUTE_MAX_EXPERTS + LANES]; /* their values */
+    const float *logits;                         /* the caller's, or `widened` */
+    const float *keys; /* what experts rank by: the logits, or `own_keys` */
+    float top, total;  /* of the softmax, where all of it is needed */
+    bool is_broken;    /* by NaN or +inf */
     float bound;
     candidates found;
-    int32_t chosen[MOST_COUNTED];
+    int32_t chosen[TKS_ROUTE_MAX_EXPERTS]; /* groups, and later experts */
 } token;
 
 INLINE void widen_row(tks_type type, const void *logits, int64_t count, float *to) {
@@ -90,60 +92,6 @@ static void score_all(const tks_route_args *args, token *row, float *to) {
     }
 }
 
-/* The values of BUNDLE groups, from `first` on. Those past the last are -inf. */
-static void rate_groups(const tks_route_args *args, const float *members, int64_t first,
-                        float *to) {
-    const int64_t size = args->experts / args->groups;
-    vf best[BUNDLE], next[BUNDLE];
-    UNROLL
-    for (int64_t g = 0; g < BUNDLE; g++) {
-        best[g] = next[g] = vf_set(-INFINITY);
-        for (int64_t at = 0; at < size && first + g < args->groups; at += LANES) {
-            const vf x = vf_load_within(members + (first + g) * size, TKS_F32, at, size);
-            next[g] = vf_max(vf_min(x, best[g]), next[g]), best[g] = vf_max(x, best[g]);
-        }
-    }
-    vf_reduce_max_each(to, best);
-    if (args->group_score == TKS_GROUP_MAX) return;
-    /* The first lane that holds a group's best moves on to its second. */
-    UNROLL
-    for (int64_t g = 0; g < BUNDLE; g++) {
-        const uint32_t holders = vf_equal(best[g], vf_set(to[g]));
-        next[g] = vf_max(vf_where_allowed(~(holders & -holders), 0, best[g]), next[g]);
-    }
-    float seconds[BUNDLE];
-    vf_reduce_max_each(seconds, next);
-    for (int64_t g = 0; g < BUNDLE; g++) {
-        const float sum = to[g] + seconds[g];
-        to[g] = sum > -INFINITY ? sum : -INFINITY;
-    }
-}
-
-/* Leaves NaN as the keys of the groups that lose. */
-static void keep_best_groups(const tks_route_args *args, token *row) {
-    _Alignas(LINE_BYTES) float spare[TKS_ROUTE_MAX_EXPERTS], values[TKS_ROUTE_MAX_EXPERTS + LANES];
-    const int64_t groups = args->groups, size = args->experts / groups;
-    const float *members = row->keys;
-    if (args->group_score == TKS_GROUP_TOP2_SUM && !args->bias)
-        score_all(args, row, spare), members = spare;
-    for (int64_t first = 0; first < groups; first += BUNDLE)
-        rate_groups(args, members, first, values + first);
-    vf_store(values + groups, TKS_F32, vf_set(NAN));
-
-    int32_t winners[TKS_ROUTE_MAX_EXPERTS];
-    find_candidates(values, groups, find_bound(values, groups, args->top_groups), &row->found);
-    rank_candidates(values, &row->found, args->top_groups, winners);
-
-    const float *keys = row->keys;
-    for (int64_t at = 0; at < args->experts; at += LANES)
-        vf_store(spare + at, TKS_F32, vf_set(NAN));
-    for (int64_t i = 0; i < args->top_groups; i++)
-        memcpy(spare + winners[i] * size, keys + winners[i] * size, (size_t)size * sizeof *keys);
-    for (int64_t at = 0; at < args->experts; at += LANES)
-        vf_store(row->own_keys + at, TKS_F32, vf_load(spare + at, TKS_F32));
-    row->keys = row->own_keys;
-}
-
 INLINE void make_keys(const tks_route_args *args, token *row) {
     if (args->bias) {
         score_all(args, row, row->own_keys), row->keys = row->own_keys;
@@ -154,7 +102,25 @@ INLINE void make_keys(const tks_route_args *args, token *row) {
             store_keys(row->own_keys + at, vf_load(row->logits + at, TKS_F32));
         if (row->is_broken) row->keys = row->own_keys;
     }
-    if (args->groups > 1) keep_best_groups(args, row);
+}
+
+static void keep_best_groups(const tks_route_args *args, token *rows, const token *stop) {
+    const int64_t groups = args->groups, size = args->experts / groups;
+    for (token *row = rows; row < stop; row++) {
+        _Alignas(LINE_BYTES) float scores[TKS_ROUTE_MAX_EXPERTS];
+        const bool sums_scores = args->group_score == TKS_GROUP_TOP2_SUM && !args->bias;
+        if (sums_scores) score_all(args, row, scores);
+        for (int64_t first = 0; first < groups; first += BUNDLE)
+            rate_groups(args, size, sums_scores ? scores : row->keys, first, row->groups + first);
+        vf_store(row->groups + groups, TKS_F32, vf_set(NAN));
+    }
+    for (token *row = rows; row < stop; row++)
+        find_candidates(row->groups, groups, find_bound(row->groups, groups, args->top_groups),
+                        &row->found);
+    for (token *row = rows; row < stop; row++)
+        rank_candidates(row->groups, &row->found, args->top_groups, row->chosen);
+    for (token *row = rows; row < stop; row++)
+        mask_losers(args, size, row->chosen, row->keys, row->own_keys), row->keys = row->own_keys;
 }
 
 /* The entries of `array` for the chosen from `first` on, and -inf past the last. */
@@ -198,6 +164,7 @@ static void route_range(const void *opaque, int64_t first, int64_t end, int64_t 
         token *const stop = rows + count;
         for (int64_t i = 0; i < count; i++) read_token(args, first + i, &rows[i]);
         for (token *row = rows; row < stop; row++) make_keys(args, row);
+        if (args->groups > 1) keep_best_groups(args, rows, stop);
         for (token *row = rows; row < stop; row++)
             row->bound = find_bound(row->keys, args->experts, args->k);
         for (token *row = rows; row < stop; row++)
