@@ -28,25 +28,24 @@ typedef struct layer {
     size_t worker_bytes;
 } layer;
 
-/* Places the layer's arrays in `scratch`, which may be null, and returns their size. */
-static size_t lay_out(const tks_device *device, char *scratch, layer *to) {
-    const tks_experts_args *args = to->args;
+/* Where a layer's arrays begin in the scratch, after `slots`. */
+typedef struct plan {
+    size_t batches, quantized_x, hidden, outputs, activations, end;
+    size_t worker_bytes;
+} plan;
+
+static plan plan_of(const tks_device *device, const tks_experts_args *args) {
     const int64_t slots = args->tokens * args->k, width = args->up->width;
     const int64_t batches = min_i64(slots, TKS_ROUTE_MAX_EXPERTS + slots / PASS_TOKENS) + 1;
-    to->worker_bytes = activation_bytes(max_i64(width, args->down->width), slots);
-    const size_t at_batches = whole_lines(slots),
-                 at_x = at_batches + whole_lines(batches * (int64_t)sizeof(batch) / 4),
-                 at_hidden =
-                     at_x +
-                     whole_lines(divide_up(args->tokens * (width / GROUP) * TKS_Q8_0_BYTES, 4)),
-                 at_outputs = at_hidden + whole_lines(slots * args->up->rows),
-                 at_workers = at_outputs + whole_lines(slots * args->down->rows);
-    if (scratch) {
-        to->slots = (void *)scratch, to->batches = (void *)(scratch + at_batches);
-        to->quantized_x = (void *)(scratch + at_x), to->activations = scratch + at_workers;
-        to->hidden = (void *)(scratch + at_hidden), to->outputs = (void *)(scratch + at_outputs);
-    }
-    return at_workers + (size_t)device->info.processors * to->worker_bytes;
+    const int64_t x_bytes = args->tokens * (width / GROUP) * TKS_Q8_0_BYTES;
+    plan at = {.worker_bytes = activation_bytes(max_i64(width, args->down->width), slots)};
+    at.batches = whole_lines(slots);
+    at.quantized_x = at.batches + whole_lines(batches * (int64_t)sizeof(batch) / 4);
+    at.hidden = at.quantized_x + whole_lines(divide_up(x_bytes, 4));
+    at.outputs = at.hidden + whole_lines(slots * args->up->rows);
+    at.activations = at.outputs + whole_lines(slots * args->down->rows);
+    at.end = at.activations + (size_t)device->info.processors * at.worker_bytes;
+    return at;
 }
 
 /* A counting sort. Slots without an expert are left out. */
@@ -183,12 +182,20 @@ static void project_down(const tks_exec *exec, const layer *all) {
 }
 
 size_t PER_ISA(experts_workspace)(const tks_device *device, const tks_experts_args *args) {
-    return workspace_for(lay_out(device, NULL, &(layer){.args = args}));
+    return workspace_for(plan_of(device, args).end);
 }
 
 tks_status PER_ISA(experts)(const tks_exec *exec, const tks_experts_args *args) {
-    layer all = {.args = args};
-    lay_out(exec->device, scratch_of(exec), &all);
+    const plan at = plan_of(exec->device, args);
+    char *scratch = scratch_of(exec);
+    layer all = {.args = args,
+                 .slots = (void *)scratch,
+                 .batches = (void *)(scratch + at.batches),
+                 .quantized_x = (void *)(scratch + at.quantized_x),
+                 .hidden = (void *)(scratch + at.hidden),
+                 .outputs = (void *)(scratch + at.outputs),
+                 .activations = scratch + at.activations,
+                 .worker_bytes = at.worker_bytes};
     make_batches(&all);
     if (all.batch_count) {
         TKS_TRY(open_hidden(exec, &all));
