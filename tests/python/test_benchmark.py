@@ -124,3 +124,37 @@ def test_bad_usage(arguments, words, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert words in capsys.readouterr().err
+
+
+ROUTE, GROUPED = "route/3x64/k4", "route/3x64/k4/sigmoid-bias-groups8-top2-sum"
+EXPERTS = "experts/2x64/ff32/e6-k2/q4_0"
+
+
+def test_routing_and_the_expert_layer(capsys, monkeypatch):
+    monkeypatch.setattr(matvec, "CANDIDATE_BLOCKS", 1024)
+    cases = [ROUTE, GROUPED, EXPERTS]
+    assert main([*cases, "--device", "cpu", "--peers", "pytorch,ggml", "--json"]) == 0
+    records = json.loads(capsys.readouterr().out)["cases"]
+    assert [record["case"] for record in records] == cases
+    for record in records:
+        assert not [entry for entry in record["contenders"].values() if "error" in entry]
+
+
+def _on_the_float_path(_, layer, indices):
+    stacks = (tokstep.Weights(stack, "q4_0") for stack in layer.stacks)
+    return tokstep.experts(*stacks, layer.x, layer.weights, indices, activation="float")
+
+
+@pytest.mark.parametrize(
+    ("case", "run"),
+    [
+        (ROUTE, lambda x, bias: tokstep.route(x, 4, renormalize=False)),
+        (GROUPED, lambda x, bias: tokstep.route(x, 4, score="sigmoid", bias=bias)),
+        (EXPERTS, _on_the_float_path),
+    ],
+)
+def test_another_router_or_path_is_wrong(case, run, monkeypatch, capsys):
+    monkeypatch.setattr(matvec, "CANDIDATE_BLOCKS", 1024)
+    monkeypatch.setattr(ours, case.split("/")[0], lambda case: Method(run))
+    assert main([case, "--device", "cpu", "--peers", "none"]) == 1
+    assert "wrong: " in capsys.readouterr().out
