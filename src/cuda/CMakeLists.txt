@@ -5,8 +5,8 @@ endif()
 
 target_sources(tokstep_objects PRIVATE
   compare.cu device.cu floor.cu logprobs.cu runtime.cu sample.cu softmax.cu topk.cu topk_merge.cu
-  experts/combine.cu experts/experts.cu experts/route.cu experts/routed_float.cu
-  experts/routed_quantized.cu
+  experts/batched.cu experts/combine.cu experts/direct.cu experts/experts.cu
+  experts/float_kernels.cu experts/quantized_kernels.cu experts/route.cu
   weights/matvec.cu weights/matvec_float.cu weights/matvec_quantized.cu weights/pack.cu
   weights/prepare.cu weights/quantize.cu weights/unpack.cu)
 set_target_properties(tokstep_objects tokstep tokstep_static PROPERTIES

@@ -56,13 +56,22 @@ TKS_DEVICE int lane_id() { return static_cast<int>(threadIdx.x % kWarp); }
 TKS_DEVICE int warp_id() { return static_cast<int>(threadIdx.x / kWarp); }
 TKS_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarp); }
 
+// Lane 0's value. The compiler then knows that it is the warp's, and must compute it by here.
+TKS_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+// When the next kernel may start up. After the wait, all that this kernel may read is ready, so
+// that one may read it too ahead of its own wait, if it passes by L1.
+enum class Release { kAtOnce, kAfterWait };
+
 // Dependent launch: lets the next kernel start up, and waits until the previous one has finished
 // and its writes are visible. Every thread calls this before it exits or touches global memory,
 // packed weights and constants apart. A second call does nothing.
-TKS_DEVICE void await_predecessor() {
+template <Release kRelease = Release::kAtOnce> TKS_DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
+    if constexpr (kRelease == Release::kAtOnce) asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    if constexpr (kRelease == Release::kAfterWait)
+        asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

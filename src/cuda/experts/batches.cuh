@@ -1,13 +1,11 @@
 // Sorts the slots of all tokens into batches, each of which takes one read of an expert's weights.
-// A slot's number is token * k + its place among the token's.
 //
 // Which batch and column a slot gets may differ from run to run, but no bit of its result does.
 #pragma once
 
 #include <algorithm>
 
-#include "core/experts.h"
-#include "cuda/primitives.cuh"
+#include "cuda/experts/slots.cuh"
 
 namespace tks {
 
@@ -33,61 +31,6 @@ struct alignas(16) BatchCounts {
 // No routing of that many slots makes more.
 inline int most_batches(int slots, int64_t experts) {
     return std::min(slots, static_cast<int>(experts) + slots / kBatchSlots);
-}
-
-// Divides slot numbers by k or by 1.
-class SlotDivisor {
-  public:
-    SlotDivisor() = default;
-    explicit SlotDivisor(int64_t divisor)
-        : inverse_(ceil_div(1u << kShift, static_cast<unsigned>(divisor))) {}
-    TKS_DEVICE int quotient(int slot) const {
-        return static_cast<int>(uint64_t{inverse_} * static_cast<unsigned>(slot) >> kShift);
-    }
-
-  private:
-    static constexpr int kShift = 24;
-    unsigned inverse_ = 1u << kShift;
-};
-
-struct Routing {
-    const void *indices;
-    int64_t stride, first_expert;
-    tks_type type;
-    int k, slots, experts;
-    SlotDivisor by_k;
-
-    Routing() = default;
-    explicit Routing(const tks_experts_args &args)
-        : indices(args.indices), stride(args.indices_stride), first_expert(args.first_expert),
-          type(args.indices_type), k(static_cast<int>(args.k)),
-          slots(static_cast<int>(args.tokens * args.k)),
-          experts(static_cast<int>(args.up->experts)), by_k(args.k) {}
-
-    // -1 if the stack lacks it, or there is no such slot.
-    TKS_DEVICE int expert_of(int slot) const {
-        if (slot >= slots) return -1;
-        const int token = by_k.quotient(slot);
-        const int64_t id = tks_load_id(indices, type, token * stride + (slot - token * k));
-        return tks_place_in_stack(id, first_expert, experts);
-    }
-};
-
-// By a warp, for a slot a lane and no more tokens than a small batch holds. Returns the number of
-// batches, and writes them unless `batches` is null.
-TKS_DEVICE int sort_few_slots(const Routing &routing, Batch *batches) {
-    const int lane = lane_id(), expert = routing.expert_of(lane);
-    const unsigned below = (1u << lane) - 1;
-    unsigned peers = __match_any_sync(kAllLanes, expert);
-    if (__popc(peers & below) >= kSmallBatch) peers = 1u << lane; // a token repeats an id
-    const int column = __popc(peers & below);
-    const unsigned leaders = __ballot_sync(kAllLanes, column == 0 && expert >= 0);
-    if (batches && expert >= 0) {
-        Batch &batch = batches[__popc(leaders & (peers - 1) & ~peers)];
-        batch.slots[column] = lane;
-        if (column == 0) batch.expert = expert, batch.count = min(__popc(peers), kSmallBatch);
-    }
-    return __popc(leaders);
 }
 
 // By a block with a thread for every expert: a counting sort.

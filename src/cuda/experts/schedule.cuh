@@ -1,4 +1,4 @@
-// Who multiplies what in a routed product, in which order, and the copies that run ahead of it.
+// Who multiplies what in a batched product, in which order, and the copies that run ahead of it.
 //
 // A row is cut into the same slices as in a plain product, so it gets the same bits. A team has a
 // warp for each slice, and a run of the strips of all batches laid end to end. Teams never wait for
@@ -65,20 +65,19 @@ struct Run {
 };
 
 // In a round, a warp makes a sweep over the strips for each of its steps, and a second for a gate.
-template <class Layout> class RoutedStream {
+template <class Layout> class BatchedStream {
     using Stage = Stages<Layout>;
 
   public:
     using Copies = Ring<Stage::kBytes>;
 
-    TKS_DEVICE RoutedStream(const Schedule &schedule, const Copies &ring, const Run &run, int slice)
+    // Starts the first copies.
+    TKS_DEVICE BatchedStream(const Schedule &schedule, const Copies &ring, const Run &run,
+                             int slice)
         : schedule_(schedule), ring_(ring), run_(run), slice_(slice) {
         begin_round();
-    }
-
-    TKS_DEVICE void start() {
 #pragma unroll 1
-        for (int stage = 0; stage < schedule_.share.stages && strips_left_ > 0; stage++) refill();
+        for (int stage = 0; stage < schedule.share.stages && strips_left_ > 0; stage++) refill();
         ring_.rewind();
     }
 

@@ -26,8 +26,7 @@ TKS_DEVICE float fast_sqrt(float x) {
 
 struct Score {
     float lead, factor;
-
-    TKS_DEVICE float value(float shift = 0) const { return fast_exp(lead - shift) * factor; }
+    float value;
 };
 
 // A token's score function.
@@ -35,30 +34,37 @@ struct Scorer {
     tks_score_function function;
     float top = 0, inverse_sum = 1; // of the softmax, which needs neither to renormalize
 
-    template <tks_score_function kFunction> TKS_DEVICE Score as(float logit) const {
-        if constexpr (kFunction == TKS_SCORE_SOFTMAX) return {logit - top, inverse_sum};
-        const float t = fast_exp(-fabsf(logit));
-        if constexpr (kFunction == TKS_SCORE_SIGMOID)
-            return {fminf(logit, 0), fast_reciprocal(1 + t)};
-        const float ratio = log1p_ratio(t);
-        return {fminf(logit, 0) / 2, fast_sqrt(logit < 0 ? ratio : fmaf(ratio, t, logit))};
+    TKS_DEVICE Score of(float logit) const {
+        if (function == TKS_SCORE_SOFTMAX) return softmax(logit);
+        return function == TKS_SCORE_SIGMOID ? sigmoid(logit) : sqrt_softplus(logit);
     }
 
-    template <int kCount>
-    TKS_DEVICE void score(const float (&logits)[kCount], Score (&scores)[kCount]) const {
-        if (function == TKS_SCORE_SOFTMAX)
-            score_as<TKS_SCORE_SOFTMAX>(logits, scores);
-        else if (function == TKS_SCORE_SIGMOID)
-            score_as<TKS_SCORE_SIGMOID>(logits, scores);
-        else
-            score_as<TKS_SCORE_SQRT_SOFTPLUS>(logits, scores);
+    // Turns logits into scores, with one branch for all.
+    template <int kCount> TKS_DEVICE void apply(float (&x)[kCount]) const {
+        if (function == TKS_SCORE_SOFTMAX) {
+#pragma unroll
+            for (float &one : x) one = softmax(one).value;
+        } else if (function == TKS_SCORE_SIGMOID) {
+#pragma unroll
+            for (float &one : x) one = sigmoid(one).value;
+        } else {
+#pragma unroll
+            for (float &one : x) one = sqrt_softplus(one).value;
+        }
     }
 
   private:
-    template <tks_score_function kFunction, int kCount>
-    TKS_DEVICE void score_as(const float (&logits)[kCount], Score (&scores)[kCount]) const {
-#pragma unroll
-        for (int i = 0; i < kCount; i++) scores[i] = as<kFunction>(logits[i]);
+    TKS_DEVICE Score softmax(float logit) const {
+        return {logit - top, inverse_sum, fast_exp(logit - top) * inverse_sum};
+    }
+    static TKS_DEVICE Score sigmoid(float logit) {
+        const float t = fast_exp(-fabsf(logit)), factor = fast_reciprocal(1 + t);
+        return {fminf(logit, 0), factor, logit < 0 ? t * factor : factor};
+    }
+    static TKS_DEVICE Score sqrt_softplus(float logit) {
+        const float root = fast_exp(-fabsf(logit) / 2), t = root * root, ratio = log1p_ratio(t);
+        const float factor = fast_sqrt(logit < 0 ? ratio : fmaf(ratio, t, logit));
+        return {fminf(logit, 0) / 2, factor, logit < 0 ? root * factor : factor};
     }
 };
 

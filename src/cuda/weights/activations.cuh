@@ -62,6 +62,7 @@ TKS_DEVICE uint4 fetch_slowly(const Activations &from, const char *row, int colu
 }
 
 // Waits for the kernel ahead, but only once the addresses are ready.
+template <Release kRelease = Release::kAtOnce>
 TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t token, int step,
                                             bool split) {
     const char *row = from.x + token * from.stride;
@@ -70,7 +71,7 @@ TKS_DEVICE RawActivations fetch_activations(const Activations &from, int64_t tok
     const int element_bytes = from.tile_bytes >> 5;
     const char *at = pinned(row + (tile * from.tile_bytes + within * element_bytes));
     __builtin_assume(__isGlobal(at));
-    await_predecessor();
+    await_predecessor<kRelease>();
     RawActivations raw = {};
     if (column + apart >= from.aligned_width) {
 #pragma unroll 1

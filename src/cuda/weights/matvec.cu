@@ -31,6 +31,14 @@ Epilogue epilogue_of(const tks_matvec_args &args, int64_t first_token) {
             args.gate_function};
 }
 
+// A warp gets to its arithmetic only once its first copies are under way, and loads of activations
+// queue behind those. So a ring is deep only where memory is the limit.
+int wanted_stages(const MatvecKernel &kernel) {
+    constexpr int kLargeStageBytes = 2048; // 4 bits a weight
+    if (kernel.table_bytes > 0) return 2;
+    return kernel.stage_bytes < kLargeStageBytes ? 3 : 4;
+}
+
 // Divides shared memory between the table, the rings, any activations and the sums, and returns how
 // much that takes, or 0 if the activations leave a ring under two stages. Without them one stage
 // always fits: that takes at most 97 kB, and the smallest GPUs allow 99.
@@ -45,8 +53,8 @@ int plan_shared(MatvecParams &p, const MatvecKernel &kernel, int limit, int own_
         return (room - round_strips * strip_sums) / (warps * kernel.stage_bytes);
     };
     share.stages =
-        std::min({wanted_stages(kernel.stage_bytes, kernel.table_bytes),
-                  std::max(stages_beside(std::min(strips, kLongRound)), 2), stages_beside(1)});
+        std::min({wanted_stages(kernel), std::max(stages_beside(std::min(strips, kLongRound)), 2),
+                  stages_beside(1)});
     if (own_bytes > 0 && share.stages < 2) return 0;
     p.ring_bytes = kRingBarrierBytes + share.stages * kernel.stage_bytes;
     p.prepared_at = kernel.table_bytes + warps * p.ring_bytes;

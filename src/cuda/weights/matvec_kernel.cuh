@@ -59,7 +59,7 @@ TKS_MAX_REGISTERS(kMatvecThreads,
     auto *const sums = reinterpret_cast<float2 *>(shared + p.sums_at);
 
     const Share &share = p.share;
-    const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
+    const int warp = uniform(warp_id());
     const int team = share.team_of(warp), slice = warp - team * share.slices;
     const int block = static_cast<int>(blockIdx.x);
     const int first_strip = block * p.block_strips + min(block, p.longer_blocks);

@@ -48,14 +48,6 @@ inline Share share_of(const tks_weights &weights, const char *matrix, const char
     return share;
 }
 
-// A warp gets to its arithmetic only once its first copies are under way, and loads of activations
-// queue behind those. So a ring is deep only where memory is the limit.
-inline int wanted_stages(int stage_bytes, int table_bytes) {
-    constexpr int kLargeStageBytes = 2048; // 4 bits a weight
-    if (table_bytes > 0) return 2;
-    return stage_bytes < kLargeStageBytes ? 3 : 4;
-}
-
 // A stage is a step, or a part of a large one.
 template <class Layout> struct Stages {
     static constexpr int kStepRecords = kStepTiles / Layout::kTiles;

@@ -10,47 +10,33 @@ namespace tks {
 // The most batches that a block's teams may span.
 constexpr int kBlockBatches = kWarp;
 
-// A stack whose experts the next kernel will read. They are sent ahead to L2.
-struct NextStack {
-    const char *data; // or null
-    int matrix_bytes;
-    int share_bytes; // for each slice of each strip of this product
-};
-
-struct RoutedParams {
+struct BatchedParams {
     Schedule schedule;
-    Routing routing;
-    const BatchCounts *counts; // null if each block sorts the slots for itself
+    const BatchCounts *counts;
     const Batch *batches;
-    Activations x;
+    const void *prepared; // [steps, rows]
+    int rows;             // of activations: tokens or slots
     SlotDivisor row_of_slot;
-    const void *prepared; // null if each warp prepares its activations for itself
-    float *y;             // [slots, the strips' rows]
+    float *y; // [slots, the strips' rows]
     tks_gate_function gate_function;
-    bool y_holds_gate; // from a launch of its own
-    NextStack next;
+    bool y_holds_gate;      // from a launch of its own
+    bool are_batches_ready; // an earlier product waited for them
     // In shared memory, after any table, the batches and the rings:
-    int ring_bytes, prepared_at, warp_prepared_bytes, sums_at, team_sums_bytes;
-    int experiment;
+    int ring_bytes, sums_at, team_sums_bytes;
 };
-
-constexpr int kBlockBatchBytes = kBlockBatches * sizeof(Batch);
 
 template <class Layout> class TeamWarp {
   public:
-    TKS_DEVICE TeamWarp(const RoutedParams &p, char *shared, int warp, int team,
+    TKS_DEVICE TeamWarp(const BatchedParams &p, char *shared, int warp, int team,
                         const Ring<Stages<Layout>::kBytes> &ring, const Run &run)
-        : p_(p), share_(p.schedule.share), shared_(shared), warp_(warp), team_(team),
-          slice_(warp - team * share_.slices), run_(run), stream_(p.schedule, ring, run, slice_),
-          has_started_(p.prepared) {
-        if (has_started_) stream_.start();
-    }
+        : p_(p), share_(p.schedule.share), shared_(shared), team_(team),
+          slice_(warp - team * share_.slices), run_(run), stream_(p.schedule, ring, run, slice_) {}
 
     TKS_DEVICE bool has_work() const { return run_.strips_left > 0; }
     TKS_DEVICE int next_count() const { return run_.batch->count; }
 
     // The team's part of the next batch.
-    template <class Product, bool kMayPrepare = false> TKS_DEVICE void multiply_batch() {
+    template <class Product> TKS_DEVICE void multiply_batch() {
         using Seats = Columns<Product::kTokens>;
         constexpr int kSliceSums = Seats::kPerLane * kWarp;
         const auto *table = reinterpret_cast<const unsigned *>(shared_);
@@ -66,16 +52,14 @@ template <class Layout> class TeamWarp {
 #pragma unroll 1
             for (int sweep = 0, step = slice_; step < share_.steps;
                  step = share_.step_of(++sweep, slice_)) {
-                if (step != loaded_step) load<kMayPrepare>(product, step);
+                if (step != loaded_step) load(product, step);
                 loaded_step = step;
-                if (kMayPrepare && sweep == 0 && p_.experiment == 1) send_next_ahead(strips);
                 if (sweep == 0) join_team(); // the last sums are used
                 float2 *mine =
                     sums + ((sweep & share_.gated) * share_.slices + slice_) * kSliceSums;
 #pragma unroll 1
                 for (int strip = 0; strip < strips; strip++, mine += strip_sums)
                     multiply_step<Layout>(product, stream_, table, mine, step == slice_);
-                if (kMayPrepare && sweep == 0 && p_.experiment == 2) send_next_ahead(strips);
             }
             join_team();
             finish<Seats>(sums, strips);
@@ -88,45 +72,13 @@ template <class Layout> class TeamWarp {
         asm volatile("bar.sync %0, %1;" ::"r"(team_ + 1), "r"(share_.slices * kWarp) : "memory");
     }
 
-    // The first copies start only after the first loads, which would otherwise queue behind them.
-    template <class Step> TKS_DEVICE const Step *prepare(int step) {
-        auto *own =
-            reinterpret_cast<Step *>(shared_ + p_.prepared_at + warp_ * p_.warp_prepared_bytes);
-        __syncwarp();
-#pragma unroll 1
-        for (int column = 0; column < run_.batch->count; column++) {
-            const RawActivations raw = fetch_activations(
-                p_.x, p_.row_of_slot.quotient(run_.batch->slots[column]), step, Layout::kSplit);
-            if (!has_started_) stream_.start();
-            has_started_ = true;
-            own[column].prepare(raw, p_.x);
-        }
-        __syncwarp();
-        return own;
-    }
-
-    template <bool kMayPrepare, class Product> TKS_DEVICE void load(Product &product, int step) {
-        using Step = typename Product::Step;
-        const bool is_own = kMayPrepare && !p_.prepared;
-        const Step *rows = is_own ? prepare<Step>(step)
-                                  : static_cast<const Step *>(p_.prepared) + step * p_.x.tokens;
+    template <class Product> TKS_DEVICE void load(Product &product, int step) {
+        const auto *rows =
+            static_cast<const typename Product::Step *>(p_.prepared) + step * p_.rows;
         const Batch &batch = *run_.batch;
         product.load([&](int column) {
-            const int seat = min(column, batch.count - 1);
-            return rows + (is_own ? seat : p_.row_of_slot.quotient(batch.slots[seat]));
+            return rows + p_.row_of_slot.quotient(batch.slots[min(column, batch.count - 1)]);
         });
-    }
-
-    TKS_DEVICE void send_next_ahead(int strips) const {
-        constexpr int kLineBytes = 128;
-        const NextStack &next = p_.next;
-        if (!next.data) return;
-        const char *matrix = next.data + int64_t{next.matrix_bytes} * run_.batch->expert;
-        const int first = (run_.strip * share_.slices + slice_ * strips) * next.share_bytes;
-        const int end = min(first + strips * next.share_bytes, next.matrix_bytes);
-#pragma unroll 1
-        for (int at = first + lane_id() * kLineBytes; at < end; at += kWarp * kLineBytes)
-            prefetch(matrix + at);
     }
 
     // The team's warps take turns at a strip and a set of columns.
@@ -178,64 +130,59 @@ template <class Layout> class TeamWarp {
         }
     }
 
-    const RoutedParams &p_;
+    const BatchedParams &p_;
     const Share &share_;
     char *const shared_;
-    const int warp_, team_, slice_;
+    const int team_, slice_;
     Run run_;
-    RoutedStream<Layout> stream_;
-    bool has_started_;
+    BatchedStream<Layout> stream_;
 };
 
 // By a block: puts its batches in shared memory, and returns the run of one of its teams. A barrier
 // must follow.
-TKS_DEVICE Run find_run(const RoutedParams &p, Batch *batches, int warp, int team) {
+TKS_DEVICE Run find_run(const BatchedParams &p, Batch *batches, int team) {
     const Schedule &s = p.schedule;
     const int first_team = static_cast<int>(blockIdx.x) * s.share.teams;
-    BatchCounts counts = {};
-    int first_batch = 0;
-    await_predecessor();
-    if (p.counts) {
-        counts = *p.counts;
-        first_batch = start_of_team(s, counts, first_team).batch;
-        const int all = counts.of_size[0] + counts.of_size[1] + counts.of_size[2];
-        constexpr int kWords = sizeof(Batch) / sizeof(int);
-        if (thread_id() < min(all - first_batch, kBlockBatches) * kWords)
-            reinterpret_cast<int *>(batches)[thread_id()] =
-                reinterpret_cast<const int *>(p.batches + first_batch)[thread_id()];
-    } else {
-        counts.of_size[0] = sort_few_slots(p.routing, warp == 0 ? batches : nullptr);
-    }
+    const int4 loaded = __ldcg(reinterpret_cast<const int4 *>(p.counts)); // maybe ahead of the wait
+    const BatchCounts counts = {{loaded.x, loaded.y, loaded.z}};
+    const int all = counts.of_size[0] + counts.of_size[1] + counts.of_size[2];
+    const int skipped = start_of_team(s, counts, first_team).batch;
+    constexpr int kWords = sizeof(Batch) / sizeof(int);
+    if (thread_id() < min(all - skipped, kBlockBatches) * kWords)
+        reinterpret_cast<int *>(batches)[thread_id()] =
+            __ldcg(reinterpret_cast<const int *>(p.batches + skipped) + thread_id());
     const Position begin = start_of_team(s, counts, first_team + team);
     const Position end = start_of_team(s, counts, first_team + team + 1);
     const int strips = (end.batch - begin.batch) * s.strips + end.strip - begin.strip;
-    return {batches + (begin.batch - first_batch), begin.strip, team < s.share.teams ? strips : 0};
+    return {batches + (begin.batch - skipped), begin.strip, team < s.share.teams ? strips : 0};
 }
 
-// `Small` is the product of the least capacity, which may be 4 or 8.
+// kSmall is the least capacity, 4 or 8.
 template <class Layout, template <class, int> class Product, int kSmall>
 __global__
 TKS_MAX_REGISTERS(kMatvecThreads,
-                  kMatvecRegisters) void routed_kernel(const __grid_constant__ RoutedParams p) {
+                  kMatvecRegisters) void batched_kernel(const __grid_constant__ BatchedParams p) {
     extern __shared__ uint4 shared_vectors[];
     char *const shared = reinterpret_cast<char *>(shared_vectors);
-    char *const batches = shared + Layout::kTableWords * 4;
-    const int warp = __shfl_sync(kAllLanes, warp_id(), 0); // tells the compiler that it is uniform
+    auto *const batches = reinterpret_cast<Batch *>(shared + Layout::kTableWords * 4);
     const Share &share = p.schedule.share;
-    const int team = share.team_of(warp);
+    const int warp = uniform(warp_id()), team = share.team_of(warp);
 
     TableLoad<Layout, kMatvecThreads>().store(reinterpret_cast<unsigned *>(shared));
-    const Ring<Stages<Layout>::kBytes> ring(batches + kBlockBatchBytes + warp * p.ring_bytes,
+    const Ring<Stages<Layout>::kBytes> ring(reinterpret_cast<char *>(batches + kBlockBatches) +
+                                                warp * p.ring_bytes,
                                             team < share.teams ? share.stages : 0);
-    const Run run = find_run(p, reinterpret_cast<Batch *>(batches), warp, team);
+    if (!p.are_batches_ready) await_predecessor<Release::kAfterWait>();
+    const Run run = find_run(p, batches, team);
     __syncthreads();
 
     TeamWarp<Layout> me(p, shared, warp, team, ring, run);
+    await_predecessor();
 #pragma unroll 1
     while (me.has_work()) {
         const int count = me.next_count();
         if (count <= kSmall)
-            me.template multiply_batch<Product<Layout, kSmall>, true>();
+            me.template multiply_batch<Product<Layout, kSmall>>();
         else if (count > 8)
             me.template multiply_batch<Product<Layout, 16>>();
         else if constexpr (kSmall < 8)
@@ -244,21 +191,21 @@ TKS_MAX_REGISTERS(kMatvecThreads,
 }
 
 // A kernel, with what the host must know to launch it.
-struct RoutedKernel {
-    void (*function)(RoutedParams);
+struct BatchedKernel {
+    void (*function)(BatchedParams);
     int least_capacity;
     int stage_bytes, table_bytes;
     bool split;
 };
 
 template <class Layout, template <class, int> class Product, int kSmall>
-RoutedKernel describe_routed() {
-    return {routed_kernel<Layout, Product, kSmall>, kSmall, Stages<Layout>::kBytes,
+BatchedKernel describe_batched() {
+    return {batched_kernel<Layout, Product, kSmall>, kSmall, Stages<Layout>::kBytes,
             Layout::kTableWords * 4, Layout::kSplit};
 }
 
 // The paths compile apart.
-RoutedKernel quantized_routed_kernel(tks_type layout);
-RoutedKernel float_routed_kernel(tks_type layout);
+BatchedKernel quantized_batched_kernel(tks_type layout);
+BatchedKernel float_batched_kernel(tks_type layout);
 
 } // namespace tks
