@@ -128,9 +128,8 @@ tks_combine_args mixture_arguments(const mixture *sum, const binding *where) {
     args.tokens = where->rows;
     args.k = sum->k;
     args.width = sum->width;
-    args.experts = sum->experts;
-    args.first_expert = sum->first_expert;
     args.indices = where->addresses[MIXTURE_INDICES];
+    if (args.indices) args.experts = sum->experts, args.first_expert = sum->first_expert;
     args.indices_type = sum->indices_type;
     args.indices_stride = where->strides[MIXTURE_INDICES];
     args.weights = where->addresses[MIXTURE_WEIGHTS];

@@ -42,7 +42,7 @@ typedef struct tks_combine_args {
     const void *residual; /* [tokens, width]: y itself, stride and all, or apart; default null */
 
     /* [tokens, k]. Only the slots with an id from `first_expert` to `first_expert + experts - 1`
-     * count. Default null: all do. */
+     * count. Default null: all do, and those two must keep their defaults. */
     const void *indices;
     tks_type indices_type; /* TKS_I32, the default, or TKS_I64 */
     int32_t reserved;      /* 0 */
@@ -125,8 +125,9 @@ typedef struct tks_experts_args {
 
 TKS_API void tks_experts_init(tks_experts_args *args, size_t size);
 
-/* Checks all but the pointers to device memory, which may be null. The size covers every layer with
- * no more tokens or slots and no greater widths, whatever its experts, types and path. */
+/* Checks all but the pointers to device memory, which may be null. Without stacks, it reads only
+ * `tokens`, `k` and the two widths. The size covers every layer with no more tokens, no greater k
+ * and no greater widths, whatever its experts, types and path. */
 TKS_API tks_status tks_experts_workspace(const tks_device *device, const tks_experts_args *args,
                                          size_t *bytes);
 

@@ -150,7 +150,7 @@ struct Grid {
 };
 
 // Every kernel launched here must be loaded, and call await_predecessor() before it touches any
-// global memory but packed weights.
+// global memory but what that function excepts.
 template <class Params>
 tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const Params &params) {
     if (grid.blocks > INT32_MAX)

@@ -65,7 +65,7 @@ enum class Release { kAtOnce, kAfterWait };
 
 // Dependent launch: lets the next kernel start up, and waits until the previous one has finished
 // and its writes are visible. Every thread calls this before it exits or touches global memory,
-// packed weights and constants apart. A second call does nothing.
+// apart from packed weights, constants and what Release allows. A second call does nothing.
 template <Release kRelease = Release::kAtOnce> TKS_DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
     if constexpr (kRelease == Release::kAtOnce) asm volatile("griddepcontrol.launch_dependents;");

@@ -30,6 +30,7 @@ static tks_status check_stacks(const tks_device *device, const tks_experts_args 
     TKS_TRY(tks_check_weights("up", up, device));
     TKS_TRY(tks_check_weights("down", down, device));
     TKS_TRY(tks_check_gate_shape(args->gate, "up", up));
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): tks_check_weights refuses null */
     if (down->experts != up->experts || down->width != up->rows)
         return TKS_FAIL(TKS_INVALID_ARGUMENT,
                         "down has %" PRId64 " experts of width %" PRId64 ", but up has %" PRId64
@@ -114,11 +115,14 @@ tks_status tks_experts_workspace(const tks_device *device, const tks_experts_arg
     tks_experts_args checked;
     TKS_TRY(tks_check_query(device, bytes));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
-    if (checked.gate || checked.up || checked.down || (!checked.width && !checked.expert_width)) {
+    if (checked.gate || checked.up || checked.down) {
         TKS_TRY(check_args(device, &checked));
         *bytes = workspace_for(device, &checked);
         return TKS_OK;
     }
+    if (!checked.width && !checked.expert_width)
+        return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                        "gate is null, as are up and down: give them, or width and expert_width");
     TKS_TRY(tks_check_range("width", checked.width, 1, TKS_MAX_WIDTH));
     TKS_TRY(tks_check_range("expert_width", checked.expert_width, 1, TKS_MAX_WIDTH));
     TKS_TRY(tks_check_range("tokens", checked.tokens, 0, TKS_MAX_ROWS));

@@ -75,6 +75,9 @@ tks_status tks_check_combine_pointers(const tks_combine_args *args) {
         {"residual", args->residual, tks_type_size(args->y_type), false},
     };
     TKS_TRY(TKS_CHECK_OPERANDS(operands));
+    if (!args->indices && (args->first_expert != 0 || args->experts != TKS_MAX_EXPERTS))
+        return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s needs indices",
+                        args->first_expert != 0 ? "first_expert" : "experts");
     if (args->shared_gate && !args->shared)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "shared_gate needs shared");
     if (args->y == args->shared) return TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps shared");

@@ -72,7 +72,12 @@ static tks_status check_pointers(const tks_route_args *args) {
         TKS_OPERAND(args, bias, false),
         TKS_OPERAND(args, expert_scales, false),
     };
-    return TKS_CHECK_OPERANDS(operands);
+    TKS_TRY(TKS_CHECK_OPERANDS(operands));
+    const void *indices = args->indices, *weights = args->weights;
+    if (indices == weights) return TKS_FAIL(TKS_INVALID_ARGUMENT, "weights overlaps indices");
+    if (indices != args->logits && weights != args->logits) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s overlaps logits",
+                    indices == args->logits ? "indices" : "weights");
 }
 
 tks_status tks_route_workspace(const tks_device *device, const tks_route_args *args,

@@ -54,7 +54,8 @@ static float group_value(const tks_route_args *args, const token *row, const can
                          int64_t size) {
     const bool sums_two = args->group_score == TKS_GROUP_TOP2_SUM;
     float best = -INFINITY, second = -INFINITY;
-    for (const candidate *one = members; one < members + size; one++) {
+    for (int64_t i = 0; i < size; i++) {
+        const candidate *one = &members[i];
         const bool is_logit = sums_two && !args->bias;
         const float value =
             is_logit ? candidate_of((float)score_of(row, one->index), 0).value : one->value;
@@ -96,7 +97,7 @@ static double weight_of(const tks_route_args *args, const token *row, const cand
 static void route_token(const void *opaque, int64_t index) {
     const tks_route_args *args = opaque;
     const void *logits = tks_element(args->logits, args->type, index * args->logits_stride);
-    token row;
+    token row = {0};
     read_token(args, logits, &row);
 
     candidate experts[TKS_ROUTE_MAX_EXPERTS] = {{0}};

@@ -56,6 +56,9 @@ static void route_refusals(void) {
     INVALID(route, args.logits = odd_address(), "logits is 0x");
     INVALID(route, args.indices = odd_address(), "indices is 0x");
     INVALID(route, args.weights = odd_address(), "weights is 0x");
+    INVALID(route, args.logits = args.indices, "indices overlaps logits");
+    INVALID(route, args.logits = args.weights, "weights overlaps logits");
+    INVALID(route, args.weights = (float *)args.indices, "weights overlaps indices");
     INVALID(route, args.bias = odd_address(), "bias is 0x");
     INVALID(route, args.expert_scales = odd_address(), "expert_scales is 0x");
 }
@@ -103,6 +106,8 @@ static void combine_refusals(void) {
     BAD_SHAPE(combine, args.slot_stride = INT64_MAX, "slot_stride is 9");
     INVALID(combine, args.outputs = NULL, "outputs is null");
     INVALID(combine, args.outputs = odd_address(), "outputs is 0x");
+    INVALID(combine, args.first_expert = 1, "first_expert needs indices");
+    INVALID(combine, args.experts = 4, "experts needs indices");
     INVALID(combine, args.y = memory, "y overlaps outputs");
 }
 
@@ -144,7 +149,8 @@ static void experts_workspace_refusals(void) {
     } early[] = {{-1, 1, 1, 1, "tokens is -1"},
                  {1, 33, 1, 1, "k is 33"},
                  {1, 1, TKS_MAX_WIDTH + 1, 1, "width is 16777217"},
-                 {1, 1, 1, 0, "expert_width is 0"}};
+                 {1, 1, 1, 0, "expert_width is 0"},
+                 {1, 1, 0, 0, "give them, or width and expert_width"}};
     for (int i = 0; i < COUNT_OF(early); i++) {
         tks_experts_args args = experts_args(NULL, NULL, NULL, early[i].tokens, early[i].k);
         args.width = early[i].width, args.expert_width = early[i].expert_width;

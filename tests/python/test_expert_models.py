@@ -189,4 +189,7 @@ def test_a_whole_qwen_block(device, qwen):
     budget = 2e-6 if (mix, device.type) == ("f32", "cpu") else 3 * FLOAT_BUDGET
     require_within(run_block(model, x.to(device), activation="float"), expected, budget)
     # Q8_0 moves each of their activations by about 0.5%.
-    require_within(run_block(model, x.to(device)), expected, budget if mix == "f32" else 0.02)
+    batch = run_block(model, x.to(device))
+    require_within(batch, expected, budget if mix == "f32" else 0.02)
+    # On CUDA, so few slots take other kernels.
+    assert torch.equal(run_block(model, x[0, :1].to(device)), batch[0, :1])

@@ -51,8 +51,7 @@ static plan plan_of(const tks_device *device, const tks_experts_args *args) {
 /* A counting sort. Slots without an expert are left out. */
 static void make_batches(layer *all) {
     const tks_experts_args *args = all->args;
-    int32_t places[TKS_ROUTE_MAX_EXPERTS]; /* first counts, and then where the next slot goes */
-    memset(places, 0, (size_t)args->up->experts * sizeof *places);
+    int32_t places[TKS_ROUTE_MAX_EXPERTS] = {0}; /* counts, and then where the next slot goes */
     for (int64_t token = 0; token < args->tokens; token++) {
         for (int64_t slot = 0; slot < args->k; slot++) {
             const int32_t expert = tks_expert_of_slot(args, token, slot);

@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kSortThreads = TKS_ROUTE_MAX_EXPERTS, kSortWarps = kSortThreads / kWarp;
 
+static_assert(TKS_MAX_WIDTH / kStepWidth * kPassSlots <= INT32_MAX, "an int numbers all steps");
+
 struct SortParams {
     Routing routing;
     BatchCounts *counts;

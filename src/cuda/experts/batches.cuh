@@ -17,7 +17,8 @@ struct alignas(4) Batch {
     uint16_t expert, count;
     uint16_t slots[kBatchSlots];
 };
-static_assert(TKS_EXPERTS_PASS_TOKENS * TKS_ROUTE_MAX_K <= UINT16_MAX);
+constexpr int kPassSlots = TKS_EXPERTS_PASS_TOKENS * TKS_ROUTE_MAX_K;
+static_assert(kPassSlots <= UINT16_MAX);
 
 TKS_DEVICE int size_of_batch(int count) {
     return (count > kSmallBatch) + (count > 2 * kSmallBatch);
