@@ -23,7 +23,7 @@ enum {
 };
 
 static const shape shapes[SHAPES] = {
-    /* From 1 to 33 tokens, these pass 32 slots in all, and 8 and 16 on one expert. */
+    /* From 1 to 33 tokens, these pass 24 slots in all, and 8 and 16 on one expert. */
     [CROWDED] = {96, 32, 35, 1, 1, 0},
     {64, 96, 17, 3, 2, 0},
     {288, 64, 48, 2, 3, 0},

@@ -73,8 +73,9 @@ void spread_evenly(Grid &grid, const Grid &next, const Gpu &gpu) {
 } // namespace
 
 bool suits_direct(const Gpu &gpu, const Layer &layer) {
-    // Beyond these, the batched form's faster stream makes up for its three more launches.
-    constexpr int64_t kMostSlots = 32, kMostBytesEach = 384 << 10; // multiprocessor
+    // Beyond these, the batched form's faster stream makes up for its three more launches. It
+    // also decodes an expert once for all its tokens, and more tokens share more experts.
+    constexpr int64_t kMostSlots = 24, kMostBytesEach = 384 << 10; // multiprocessor
     if (layer.routing.slots > kMostSlots) return false;
     int64_t expert_bytes = 0;
     for (int number = 0; number < layer.product_count; number++) {
