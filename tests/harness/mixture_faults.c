@@ -49,7 +49,8 @@ tks_status faulty_route(const tks_exec *exec, tks_route_args args) {
 }
 
 tks_status faulty_combine(const tks_exec *exec, tks_combine_args args) {
-    if (fault_is("counts_every_slot")) args.indices = NULL;
+    if (fault_is("counts_every_slot"))
+        args.indices = NULL, args.first_expert = 0, args.experts = TKS_MAX_EXPERTS;
     if (fault_is("counts_one_past") && args.experts < TKS_MAX_EXPERTS) args.experts++;
     if (fault_is("one_slot_for_all") && args.slot_stride < 0 && args.slot_stride != TKS_DENSE)
         args.slot_stride = 0;
