@@ -63,7 +63,16 @@ class Weights:
             it alive, and nothing else may write to it.
     """
 
-    __slots__ = ("__weakref__", "_gpu", "_like", "_nbytes", "_number", "_packed", "_shape", "_type")
+    __slots__ = (
+        "__weakref__",
+        "_device",
+        "_like",
+        "_nbytes",
+        "_number",
+        "_packed",
+        "_shape",
+        "_type",
+    )
 
     def __init__(
         self,
@@ -74,18 +83,20 @@ class Weights:
         scales: Array | None = None,
         memory: Array | None = None,
     ) -> None:
-        self._gpu, tier = _place(device, memory, blocks)
-        source = _within_reach(blocks, self._gpu)
-        scales = _within_reach(_as_float32(scales), self._gpu)
+        gpu, tier = _place(device, memory, blocks)
+        # Named here, since torch.compile may make the number symbolic, and cannot format that.
+        self._device = "cpu" if gpu == HOST else f"cuda:{gpu}"
+        source = _within_reach(blocks, gpu)
+        scales = _within_reach(_as_float32(scales), gpu)
         self._packed, self._type, width, self._nbytes = _native.pack(
-            source, type, scales, self._gpu, tier, memory
+            source, type, scales, gpu, tier, memory
         )
         self._shape: Shape = (*blocks.shape[:-1], width)
         # Tells the library of results that no array argument does.
         self._like = None
         for library in library_of(blocks), library_of(memory), NUMPY:
             if library and self._like is None:
-                self._like = library.example_on(self._gpu)
+                self._like = library.example_on(gpu)
         self._number = next(_numbers)
         BY_NUMBER[self._number] = self
 
@@ -117,7 +128,7 @@ class Weights:
     @property
     def device(self) -> str:
         """Either "cpu" or "cuda:N"."""
-        return "cpu" if self._gpu == HOST else f"cuda:{self._gpu}"
+        return self._device
 
     def __repr__(self) -> str:
         return f"Weights(shape={self.shape}, type={self.type!r}, device={self.device!r})"

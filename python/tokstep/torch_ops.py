@@ -230,7 +230,7 @@ def _traceable(name: str) -> Callable[..., Any]:
     steps = tuple((_spreader(spec), len(_slots(spec)), spec.written_if) for spec in inputs)
 
     def traced(*arguments: Any) -> Any:
-        *values, out = arguments
+        values, out = list(arguments[:-1]), arguments[-1]  # PyTorch 2.11 traces *values as a tuple
         first = values[0]
         if not isinstance(first, torch.Tensor):
             raise TypeError(f"{inputs[0].name} must be a tensor to be compiled")

@@ -8,10 +8,13 @@ import pytest
 import tokstep
 import torch
 from blocks import random_blocks
-from calls import every_call, fields, on_experts, on_weights, small_stacks, small_weights
+from calls import CALLS, fields, on_experts, on_weights, small_stacks, small_weights
 from exact import require_same
 
 LONG = 1 << 21  # rows this long are split over the GPU, which takes a workspace
+
+WIDE_CALLS = {**CALLS, "route": lambda x, ids: CALLS["route"](x[:, :1024], ids)}  # its limit
+every_wide_call = pytest.mark.parametrize("call", WIDE_CALLS.values(), ids=WIDE_CALLS)
 
 
 def stall():
@@ -30,7 +33,7 @@ def captured(function, *arguments):
     return graph, results
 
 
-@every_call
+@every_wide_call
 def test_work_follows_the_current_stream(gpu, call):
     x, ids = torch.randn(2, 50000).to(gpu), torch.tensor([1, 2], device=gpu)
     expected, late = fields(call(x, ids)), torch.zeros_like(x)
@@ -40,7 +43,7 @@ def test_work_follows_the_current_stream(gpu, call):
     require_same(fields(call(late, ids)), expected)
 
 
-@every_call
+@every_wide_call
 def test_a_graph_reads_its_inputs_anew(gpu, call):
     x, ids = torch.zeros(2, 151936, device=gpu), torch.tensor([1, 2], device=gpu).int()
     graph, results = captured(call, x, ids)
