@@ -72,30 +72,29 @@ void spread_evenly(Grid &grid, const Grid &next, const Gpu &gpu) {
 
 } // namespace
 
-bool suits_direct(const Gpu &gpu, const Layer &layer) {
+std::optional<tks_status> try_direct(const tks_exec *exec, const Layer &layer) {
     // Beyond these, the batched form's faster stream makes up for its three more launches. It
     // also decodes an expert once for all its tokens, and more tokens share more experts.
     constexpr int64_t kMostSlots = 24, kMostBytesEach = 384 << 10; // multiprocessor
-    if (layer.routing.slots > kMostSlots) return false;
+    if (layer.routing.slots > kMostSlots) return std::nullopt;
+    const Gpu &gpu = gpu_of(exec->device);
+    Plan plans[kMostProducts];
     int64_t expert_bytes = 0;
     for (int number = 0; number < layer.product_count; number++) {
-        const DirectParams p = plan_product(gpu, layer, number).params;
-        if (p.share.stages < 1) return false;
+        plans[number] = plan_product(gpu, layer, number);
+        const DirectParams &p = plans[number].params;
+        if (p.share.stages < 1) return std::nullopt;
         expert_bytes += p.matrix_bytes << p.share.gated;
     }
-    return layer.routing.slots * expert_bytes <= kMostBytesEach * gpu.multiprocessors;
-}
+    if (layer.routing.slots * expert_bytes > kMostBytesEach * gpu.multiprocessors)
+        return std::nullopt;
 
-tks_status run_direct(const tks_exec *exec, const Layer &layer) {
-    const Gpu &gpu = gpu_of(exec->device);
-    Plan plan = plan_product(gpu, layer, 0);
-    for (int number = 1; number < layer.product_count; number++) {
-        const Plan next = plan_product(gpu, layer, number);
-        spread_evenly(plan.grid, next.grid, gpu);
+    for (int number = 0; number < layer.product_count; number++) {
+        Plan &plan = plans[number];
+        if (number + 1 < layer.product_count) spread_evenly(plan.grid, plans[number + 1].grid, gpu);
         TKS_TRY(launch(exec, plan.kernel.function, plan.grid, plan.params));
-        plan = next;
     }
-    return launch(exec, plan.kernel.function, plan.grid, plan.params);
+    return TKS_OK;
 }
 
 tks_status load_direct(Gpu &gpu) {

@@ -70,7 +70,8 @@ Layer layer_of(const tks_experts_args &a, char *workspace) {
 
 tks_status run_experts(const tks_exec *exec, const tks_experts_args *args) {
     const Layer layer = layer_of(*args, static_cast<char *>(exec->workspace));
-    return (suits_direct(gpu_of(exec->device), layer) ? run_direct : run_batched)(exec, layer);
+    const std::optional<tks_status> direct = try_direct(exec, layer);
+    return direct ? *direct : run_batched(exec, layer);
 }
 
 } // namespace

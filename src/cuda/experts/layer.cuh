@@ -1,6 +1,8 @@
 // A pass of the expert layer as its products, and the two ways to run them.
 #pragma once
 
+#include <optional>
+
 #include "cuda/experts/batches.cuh"
 #include "cuda/gpu.cuh"
 #include "cuda/weights/activations.cuh"
@@ -18,11 +20,13 @@ struct LayerProduct {
     const char *gate_data() const { return gate ? gate->data : nullptr; }
 };
 
+// Gate and up as one, or as two if their types differ. Then down.
+constexpr int kMostProducts = 3;
+
 struct Layer {
     Routing routing;
     tks_gate_function gate_function;
-    // Gate and up as one, or as two if their types differ. Then down.
-    LayerProduct products[3];
+    LayerProduct products[kMostProducts];
     int product_count;
     tks_combine_args sum;
     // In the workspace:
@@ -31,9 +35,9 @@ struct Layer {
     void *prepared;
 };
 
-// Every slot by itself, in one launch for each product.
-bool suits_direct(const Gpu &gpu, const Layer &layer);
-tks_status run_direct(const tks_exec *exec, const Layer &layer);
+// Every slot by itself, in one launch for each product. If that does not suit the layer, this
+// launches nothing and gives no status.
+std::optional<tks_status> try_direct(const tks_exec *exec, const Layer &layer);
 tks_status load_direct(Gpu &gpu);
 
 // The slots sorted by expert, with one launch more ahead of each product, and one for the sum.
