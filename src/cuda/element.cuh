@@ -107,6 +107,11 @@ template <class E> TKS_DEVICE float value_of(int key) {
     return __int_as_float(bits < 0 ? INT32_MIN - bits : bits);
 }
 
+// The largest value in the warp, with NaN as -inf and -0 as +0.
+TKS_DEVICE float warp_max(float value) {
+    return value_of<F32>(__reduce_max_sync(kAllLanes, key_of<F32>(ranked_value(value))));
+}
+
 // Calls action(F32{}), action(F16{}) or action(BF16{}).
 template <class Action> auto with_element(tks_type type, Action action) {
     if (type == TKS_F32) return action(F32{});

@@ -61,11 +61,6 @@ struct Exponential {
     TKS_DEVICE float operator()(float x) const { return fast_exp2(exponent(x)); }
 };
 
-// The largest value in the warp, with NaN as -inf and -0 as +0.
-TKS_DEVICE float warp_max(float value) {
-    return value_of<F32>(__reduce_max_sync(kAllLanes, key_of<F32>(ranked_value(value))));
-}
-
 template <class E, int N> TKS_DEVICE float vectors_max(const uint4 (&v)[N]) {
     float best = E::vector_max(v[0]);
 #pragma unroll

@@ -46,10 +46,6 @@ TKS_DEVICE void load_held(const void *row, int count, bool in_fours, float (&x)[
     }
 }
 
-TKS_DEVICE float warp_max(float value) {
-    return value_of<F32>(__reduce_max_sync(kAllLanes, rank_key(value)));
-}
-
 // `largest` is of the lane's logits.
 template <int kHeld>
 TKS_DEVICE void sum_softmax(Scorer &scorer, const float (&logits)[kHeld], float largest,
