@@ -12,11 +12,14 @@
 #ifndef TOKSTEP_TOKSTEP_H
 #define TOKSTEP_TOKSTEP_H
 
+#include <tokstep/attention.h>
+#include <tokstep/attention_stages.h>
 #include <tokstep/base.h>
 #include <tokstep/device.h>
 #include <tokstep/experts.h>
 #include <tokstep/floor.h>
 #include <tokstep/gguf.h>
+#include <tokstep/kv_cache.h>
 #include <tokstep/matvec.h>
 #include <tokstep/quantize.h>
 #include <tokstep/route.h>

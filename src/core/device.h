@@ -6,6 +6,7 @@
 
 #include <tokstep/tokstep.h>
 
+#include "core/attention.h"
 #include "core/status.h"
 
 #define TKS_MAX_THREADS 1024
@@ -47,6 +48,14 @@ typedef struct tks_kernels {
     size_t (*experts_workspace)(const tks_device *device, const tks_experts_args *args);
     /* Gets one pass. `activation` is the caller's: see tks_path_of. */
     tks_status (*experts)(const tks_exec *exec, const tks_experts_args *args);
+    size_t (*attention_workspace)(const tks_device *device, const tks_attention_job *job);
+    tks_status (*attention)(const tks_exec *exec, const tks_attention_job *job);
+    size_t (*attention_scores_workspace)(const tks_device *device, const tks_attention_job *job);
+    tks_status (*attention_scores)(const tks_exec *exec, const tks_attention_job *job);
+    size_t (*attention_apply_workspace)(const tks_device *device, const tks_attention_job *job);
+    tks_status (*attention_apply)(const tks_exec *exec, const tks_attention_job *job);
+    tks_status (*attention_merge)(const tks_exec *exec, const tks_attention_merge_args *args);
+    tks_status (*kv_append)(const tks_exec *exec, const tks_append_job *job);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;

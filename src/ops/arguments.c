@@ -71,6 +71,12 @@ tks_status tks_check_array(const char *name, const void *pointer, size_t alignme
     return tks_check_aligned(name, pointer, alignment);
 }
 
+tks_status tks_check_distinct(const char *name, const void *output, const char *other_name,
+                              const void *other) {
+    if (!output || output != other) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s overlaps %s", name, other_name);
+}
+
 tks_status tks_check_operands(const tks_operand *operands, size_t count) {
     for (const tks_operand *one = operands; one < operands + count; one++) {
         if (one->is_required) TKS_TRY(tks_check_present(one->name, one->pointer));

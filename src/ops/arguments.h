@@ -29,6 +29,9 @@ tks_status tks_check_present(const char *name, const void *pointer);
 tks_status tks_check_aligned(const char *name, const void *pointer, size_t alignment);
 /* Present and aligned. */
 tks_status tks_check_array(const char *name, const void *pointer, size_t alignment);
+/* Refuses an output that starts where another operand does. A null one is absent. */
+tks_status tks_check_distinct(const char *name, const void *output, const char *other_name,
+                              const void *other);
 tks_status tks_check_range(const char *name, int64_t value, int64_t low, int64_t high);
 tks_status tks_check_type(const char *name, tks_type type);
 tks_status tks_check_id_type(const char *name, tks_type type);

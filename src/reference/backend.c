@@ -33,6 +33,10 @@ static size_t no_compare_workspace(const tks_device *device, const tks_compare_a
     return 0;
 }
 
+static size_t no_attention_workspace(const tks_device *device, const tks_attention_job *job) {
+    return 0;
+}
+
 void tks_reference_install(tks_kernels *kernels) {
     *kernels = (tks_kernels){
         .topk_workspace = no_topk_workspace,
@@ -58,6 +62,14 @@ void tks_reference_install(tks_kernels *kernels) {
         .combine = tks_reference_combine,
         .experts_workspace = tks_reference_experts_workspace,
         .experts = tks_reference_experts,
+        .attention_workspace = no_attention_workspace,
+        .attention = tks_reference_attention,
+        .attention_scores_workspace = no_attention_workspace,
+        .attention_scores = tks_reference_attention_scores,
+        .attention_apply_workspace = no_attention_workspace,
+        .attention_apply = tks_reference_attention_apply,
+        .attention_merge = tks_reference_attention_merge,
+        .kv_append = tks_reference_kv_append,
         .floor = tks_reference_floor,
     };
 }

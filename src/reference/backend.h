@@ -28,6 +28,12 @@ tks_status tks_reference_route(const tks_exec *exec, const tks_route_args *args)
 tks_status tks_reference_combine(const tks_exec *exec, const tks_combine_args *args);
 size_t tks_reference_experts_workspace(const tks_device *device, const tks_experts_args *args);
 tks_status tks_reference_experts(const tks_exec *exec, const tks_experts_args *args);
+tks_status tks_reference_attention(const tks_exec *exec, const tks_attention_job *job);
+tks_status tks_reference_attention_scores(const tks_exec *exec, const tks_attention_job *job);
+tks_status tks_reference_attention_apply(const tks_exec *exec, const tks_attention_job *job);
+tks_status tks_reference_attention_merge(const tks_exec *exec,
+                                         const tks_attention_merge_args *args);
+tks_status tks_reference_kv_append(const tks_exec *exec, const tks_append_job *job);
 tks_status tks_reference_floor(const tks_exec *exec, const tks_floor_args *args);
 
 /* Writes all of a row's results but the indices, given its k best logits. */
