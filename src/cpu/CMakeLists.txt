@@ -20,7 +20,8 @@ function(tokstep_add_isa isa)
     install.c logprobs.c pool.c sample.c sample_passes.c select.c softmax.c softmax_narrow.c sort.c
     topk.c products/activations.c products/decode.c products/expand.c products/experts.c
     products/float_product.c products/integer_product.c products/matvec.c products/pack.c
-    routing/route.c)
+    routing/route.c attention/append.c attention/attention.c attention/leaf.c attention/merge.c
+    attention/plan.c attention/tiles.c)
   check_c_compiler_flag(${arg_DOTS} TOKSTEP_HAS_DOTS_${isa})
   if(TOKSTEP_HAS_DOTS_${isa})
     list(APPEND arg_FLAGS ${arg_DOTS})

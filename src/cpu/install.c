@@ -24,5 +24,13 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->combine = PER_ISA(combine);
     kernels->experts_workspace = PER_ISA(experts_workspace);
     kernels->experts = PER_ISA(experts);
+    kernels->attention_workspace = PER_ISA(attention_workspace);
+    kernels->attention = PER_ISA(attention);
+    kernels->attention_scores_workspace = PER_ISA(attention_workspace);
+    kernels->attention_scores = PER_ISA(attention_scores);
+    kernels->attention_apply_workspace = PER_ISA(attention_workspace);
+    kernels->attention_apply = PER_ISA(attention_apply);
+    kernels->attention_merge = PER_ISA(attention_merge);
+    kernels->kv_append = PER_ISA(kv_append);
     kernels->has_dots = PER_ISA(has_dots)();
 }

@@ -16,6 +16,7 @@ tks_status PER_ISA(logprobs)(const tks_exec *exec, const tks_logprobs_args *args
 size_t PER_ISA(compare_workspace)(const tks_device *device, const tks_compare_args *args);
 tks_status PER_ISA(compare)(const tks_exec *exec, const tks_compare_args *args);
 tks_status PER_ISA(quantize_q8_0)(const tks_exec *exec, const tks_quantize_args *args);
+void PER_ISA(quantize_row)(tks_type type, const void *input, int64_t groups, uint8_t *blocks);
 size_t PER_ISA(matrix_bytes)(const tks_weights *weights);
 tks_status PER_ISA(pack)(const tks_exec *exec, const tks_weights *weights,
                          const tks_weights_args *source);
@@ -27,6 +28,12 @@ tks_status PER_ISA(route)(const tks_exec *exec, const tks_route_args *args);
 tks_status PER_ISA(combine)(const tks_exec *exec, const tks_combine_args *args);
 size_t PER_ISA(experts_workspace)(const tks_device *device, const tks_experts_args *args);
 tks_status PER_ISA(experts)(const tks_exec *exec, const tks_experts_args *args);
+size_t PER_ISA(attention_workspace)(const tks_device *device, const tks_attention_job *job);
+tks_status PER_ISA(attention)(const tks_exec *exec, const tks_attention_job *job);
+tks_status PER_ISA(attention_scores)(const tks_exec *exec, const tks_attention_job *job);
+tks_status PER_ISA(attention_apply)(const tks_exec *exec, const tks_attention_job *job);
+tks_status PER_ISA(attention_merge)(const tks_exec *exec, const tks_attention_merge_args *args);
+tks_status PER_ISA(kv_append)(const tks_exec *exec, const tks_append_job *job);
 tks_status PER_ISA(floor)(const tks_exec *exec, const tks_floor_args *args);
 
 #endif

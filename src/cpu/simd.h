@@ -82,6 +82,7 @@ INLINE float vf_reduce_max(vf x);
 INLINE float vf_reduce_sum(vf x);
 INLINE void vf_reduce_max_each(float *to, const vf *bundle);
 INLINE void vf_reduce_sum_each(float *to, const vf *bundle);
+INLINE vf vf_sums_of(const vf x[LANES]); /* lane i is the sum of x[i], every one by the same tree */
 
 INLINE vi vi_zero(void);
 INLINE vi vi_count_at_least(vi counts, vf a, vf b); /* adds 1 where a >= b */
@@ -121,6 +122,12 @@ INLINE vf load_within(tks_type type, const void *array, int64_t index, int64_t c
 INLINE const void *in_memory(const void *array) {
     __asm__("" : "+r"(array));
     return array;
+}
+
+/* x, loaded once: compilers would read it again for each instruction that uses it. */
+INLINE vf vf_in_register(vf x) {
+    __asm__("" : "+v"(x));
+    return x;
 }
 
 /* The bytes of the lines that hold so many 32-bit words. */

@@ -50,18 +50,23 @@ static void quantize_blocks(tks_type type, const void *input, int64_t count, uin
     }
 }
 
+void PER_ISA(quantize_row)(tks_type type, const void *input, int64_t groups, uint8_t *blocks) {
+    for (int64_t first = 0; first < groups; first += BUNDLE)
+        quantize_blocks(type, tks_element(input, type, first * GROUP),
+                        min_i64(BUNDLE, groups - first), blocks + first * TKS_Q8_0_BYTES);
+}
+
 /* The items are the groups of all rows. */
 static void quantize_range(const void *opaque, int64_t first, int64_t end, int64_t worker) {
     const tks_quantize_args *args = opaque;
     const int64_t groups = args->width / GROUP;
-    for (int64_t row = first / groups, group = first % groups; first < end;) {
-        const int64_t count = min_i64(BUNDLE, min_i64(end - first, groups - group));
-        quantize_blocks(
-            args->input_type,
-            tks_element(args->input, args->input_type, row * args->input_stride + group * GROUP),
-            count, (uint8_t *)args->output + row * args->output_stride + group * TKS_Q8_0_BYTES);
-        first += count, group += count;
-        if (group == groups) group = 0, row++;
+    for (int64_t row = first / groups, group = first % groups; first < end; row++, group = 0) {
+        const int64_t count = min_i64(end - first, groups - group);
+        PER_ISA(quantize_row)
+        (args->input_type,
+         tks_element(args->input, args->input_type, row * args->input_stride + group * GROUP),
+         count, (uint8_t *)args->output + row * args->output_stride + group * TKS_Q8_0_BYTES);
+        first += count;
     }
 }
 

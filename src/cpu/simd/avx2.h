@@ -143,12 +143,14 @@ INLINE float vf_reduce_max(vf x) { return reduce_256(REDUCE_MAX, x); }
 INLINE float vf_reduce_sum(vf x) { return reduce_256(REDUCE_SUM, x); }
 
 INLINE void vf_reduce_max_each(float *to, const vf *bundle) {
-    reduce_each_256(REDUCE_MAX, to, bundle);
+    _mm256_storeu_ps(to, reduce_each_256(REDUCE_MAX, bundle));
 }
 
 INLINE void vf_reduce_sum_each(float *to, const vf *bundle) {
-    reduce_each_256(REDUCE_SUM, to, bundle);
+    _mm256_storeu_ps(to, reduce_each_256(REDUCE_SUM, bundle));
 }
+
+INLINE vf vf_sums_of(const vf x[LANES]) { return reduce_each_256(REDUCE_SUM, x); }
 
 INLINE vi vi_zero(void) { return _mm256_setzero_si256(); }
 INLINE int32_t vi_reduce_sum(vi x) { return sum_integers_256(x); }

@@ -96,13 +96,29 @@ INLINE void reduce_each(reduction kind, float *to, const vf *bundle) {
     __m256 folded[BUNDLE];
     UNROLL
     for (int i = 0; i < BUNDLE; i++) folded[i] = fold(kind, bundle[i]);
-    reduce_each_256(kind, to, folded);
+    _mm256_storeu_ps(to, reduce_each_256(kind, folded));
 }
 
 INLINE float vf_reduce_max(vf x) { return reduce_256(REDUCE_MAX, fold(REDUCE_MAX, x)); }
 INLINE float vf_reduce_sum(vf x) { return reduce_256(REDUCE_SUM, fold(REDUCE_SUM, x)); }
 INLINE void vf_reduce_max_each(float *to, const vf *bundle) { reduce_each(REDUCE_MAX, to, bundle); }
 INLINE void vf_reduce_sum_each(float *to, const vf *bundle) { reduce_each(REDUCE_SUM, to, bundle); }
+
+/* The sums of neighbouring quarters: a's two, then b's. */
+INLINE vf add_quarters(vf a, vf b) {
+    return _mm512_shuffle_f32x4(a, b, 0x88) + _mm512_shuffle_f32x4(a, b, 0xdd);
+}
+
+INLINE vf vf_sums_of(const vf x[LANES]) {
+    vf quads[4];
+    UNROLL
+    for (int i = 0; i < 4; i++, x += 4) {
+        const vf low = _mm512_unpacklo_ps(x[0], x[1]) + _mm512_unpackhi_ps(x[0], x[1]);
+        const vf high = _mm512_unpacklo_ps(x[2], x[3]) + _mm512_unpackhi_ps(x[2], x[3]);
+        quads[i] = _mm512_shuffle_ps(low, high, 0x44) + _mm512_shuffle_ps(low, high, 0xee);
+    }
+    return add_quarters(add_quarters(quads[0], quads[1]), add_quarters(quads[2], quads[3]));
+}
 
 INLINE vi vi_zero(void) { return _mm512_setzero_si512(); }
 

@@ -17,7 +17,7 @@ INLINE float reduce_256(reduction kind, __m256 x) {
 }
 
 /* A transpose that halves its data at each step: 21 operations for eight vectors, not 48. */
-INLINE void reduce_each_256(reduction kind, float *to, const __m256 *x) {
+INLINE __m256 reduce_each_256(reduction kind, const __m256 *x) {
     __m256 pairs[4], quads[2];
     UNROLL
     for (int64_t i = 0; i < 4; i++)
@@ -27,8 +27,8 @@ INLINE void reduce_each_256(reduction kind, float *to, const __m256 *x) {
     for (int64_t i = 0; i < 2; i++)
         quads[i] = combine(kind, _mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0x44),
                            _mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0xee));
-    _mm256_storeu_ps(to, combine(kind, _mm256_blend_ps(quads[0], quads[1], 0xf0),
-                                 _mm256_permute2f128_ps(quads[0], quads[1], 0x21)));
+    return combine(kind, _mm256_blend_ps(quads[0], quads[1], 0xf0),
+                   _mm256_permute2f128_ps(quads[0], quads[1], 0x21));
 }
 
 INLINE int32_t sum_integers_256(__m256i x) {
