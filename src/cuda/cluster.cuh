@@ -35,11 +35,17 @@ class ClusterMail {
                          : "memory");
     }
 
-    // Writes `item`, of 4 or 8 bytes, to where `slot` is in the shared memory of block `rank`.
+    // Writes `item`, a float4 or of 4 or 8 bytes, to where `slot` is in the shared memory of block
+    // `rank`.
     template <class Item> TKS_DEVICE void send(int rank, Item *slot, Item item) const {
         const unsigned to = in_block(shared_address(slot), rank),
                        barrier = in_block(barrier_, rank);
-        if constexpr (sizeof item == 8)
+        if constexpr (sizeof item == 16)
+            asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], "
+                         "{%1, %2, %3, %4}, [%5];" ::"r"(to),
+                         "f"(item.x), "f"(item.y), "f"(item.z), "f"(item.w), "r"(barrier)
+                         : "memory");
+        else if constexpr (sizeof item == 8)
             asm volatile(
                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::
                     "r"(to),

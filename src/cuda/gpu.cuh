@@ -142,6 +142,11 @@ template <class Kernel> tks_status fit_cluster(Gpu &gpu, Kernel kernel, size_t s
     return TKS_OK;
 }
 
+// Whether a kernel may start up while the one before it runs.
+inline bool launches_early(const tks_exec *exec) {
+    return gpu_of(exec->device).hopper_code && !(exec->flags & TKS_NO_DEPENDENT_LAUNCH);
+}
+
 struct Grid {
     int64_t blocks;
     int threads;
@@ -159,7 +164,7 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
     const Gpu &gpu = gpu_of(exec->device);
     CUlaunchAttribute attributes[2];
     unsigned count = 0;
-    if (gpu.hopper_code && !(exec->flags & TKS_NO_DEPENDENT_LAUNCH)) {
+    if (launches_early(exec)) {
         attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         attributes[count++].value.programmaticStreamSerializationAllowed = 1;
     }
@@ -180,10 +185,13 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
 }
 
 // Each operation loads its kernels, notes what they can do here, and enters them in the table.
+tks_status install_attention(Gpu &gpu, tks_kernels &kernels);
+tks_status install_attention_merge(Gpu &gpu, tks_kernels &kernels);
 tks_status install_combine(Gpu &gpu, tks_kernels &kernels);
 tks_status install_compare(Gpu &gpu, tks_kernels &kernels);
 tks_status install_experts(Gpu &gpu, tks_kernels &kernels);
 tks_status install_floor(Gpu &gpu, tks_kernels &kernels);
+tks_status install_kv_append(Gpu &gpu, tks_kernels &kernels);
 tks_status install_logprobs(Gpu &gpu, tks_kernels &kernels);
 tks_status install_matvec(Gpu &gpu, tks_kernels &kernels);
 tks_status install_pack(Gpu &gpu, tks_kernels &kernels);

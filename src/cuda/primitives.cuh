@@ -44,8 +44,11 @@ __host__ __device__ inline int ceil_log2(int64_t value) {
 TKS_DEVICE int bit_width(unsigned value) { return 32 - __clz(static_cast<int>(value)); }
 
 // The same value, but the compiler must have it in a thread's own register here and now.
-template <class Wide> TKS_DEVICE Wide pinned(Wide value) {
-    asm volatile("" : "+l"(value));
+template <class Value> TKS_DEVICE Value pinned(Value value) {
+    if constexpr (sizeof value == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
     return value;
 }
 
@@ -61,7 +64,14 @@ TKS_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
 // When the next kernel may start up. After the wait, all that this kernel may read is ready, so
 // that one may read it too ahead of its own wait, if it passes by L1.
-enum class Release { kAtOnce, kAfterWait };
+enum class Release { kAtOnce, kAfterWait, kLater };
+
+// For Release::kLater. One thread speaks for its block.
+TKS_DEVICE void release_successor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // Dependent launch: lets the next kernel start up, and waits until the previous one has finished
 // and its writes are visible. Every thread calls this before it exits or touches global memory,
@@ -175,17 +185,22 @@ TKS_DEVICE int take_places(int *counter, int wanted) {
     return __shfl_sync(kAllLanes, first, kWarp - 1) + through - wanted;
 }
 
+// The first half of arrive_last. Only the `counting` thread learns the answer.
+TKS_DEVICE bool count_arrival(unsigned *counter, int blocks, int counting) {
+    __syncthreads();
+    if (thread_id() != counting) return false;
+    unsigned earlier;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(counter), "r"(blocks - 1)
+                 : "memory");
+    return earlier + 1 == static_cast<unsigned>(blocks);
+}
+
 // Whether the calling block is the last of `blocks` to get here. If so it sees what the others
 // wrote, and the counter is 0 again. No block waits for another, so this cannot hang.
 TKS_DEVICE bool arrive_last(unsigned *counter, int blocks) {
-    __syncthreads();
-    unsigned earlier = 0;
-    if (thread_id() == 0)
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(earlier)
-                     : "l"(counter), "r"(blocks - 1)
-                     : "memory");
-    return __syncthreads_or(earlier + 1 == static_cast<unsigned>(blocks));
+    return __syncthreads_or(count_arrival(counter, blocks, 0));
 }
 
 } // namespace tks

@@ -36,6 +36,14 @@ TKS_DEVICE void mma_halves(float (&c)[4], uint4 a, uint2 b) {
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+// bf16, 16 deep.
+TKS_DEVICE void mma_bfloats(float (&c)[4], uint4 a, uint2 b) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 // The leading 11 bits of floats, 8 deep. `first` and `second` are a lane's two rows at two depths.
 TKS_DEVICE void mma_tf32(float (&c)[4], float2 first, float2 second, float2 b) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
