@@ -30,6 +30,11 @@ static const char usage[] =
     "  combine/8x2048/k8/bf16        experts/8x2048/ff512/e256-k8/q3_k-bf16/shared-down_q4_k\n"
     "  Suffixes of route: sigmoid, sqrt_softplus, bias, groups, top (groups kept), sum (of top 2)\n"
     "  Of combine: shared, residual. Of experts: those, float, ahead, planes, gelu, down_TYPE\n\n"
+    "Attention is OPERATION/bBATCH/hHEADS-kvHEADS-dSIZE/SPAN/TYPE, in a float type or q8_0.\n\n"
+    "  attention/b8/h32-kv8-d128/4096/f16      attention/b1/h16-kv1-d192-v128/512/q8_0-bf16\n"
+    "  attention/b1/h4-kv1-d256/8288/f16/tokens4-page16-capacity1024-window512-ring-head_major\n"
+    "  attention_scores, attention_apply, attention_stages: the same, without page and ring\n"
+    "  attention_merge/ROWSxSIZE/parts4/f32    kv_append/TOKENSxSIZE/kv8/q8_0-bf16/head_major\n\n"
     "  --model FILE           time each shape and type of a model's matrices, and add them up\n"
     "  --tokens N             with --model: tokens per product (default 1)\n"
     "  --activation PATH      with --model: q8_0 (default) or float\n"
@@ -43,9 +48,6 @@ static const char usage[] =
     "                         naive method and the floor, and time nothing\n"
     "  --list                 print the cases' names, and run nothing\n"
     "  --json                 one object per case\n";
-
-/* Slots are capped so that a tiny shape's graph stays a reasonable size. */
-enum { MAX_SLOTS = 8192 };
 
 typedef struct model_run {
     const char *path, *activation;
@@ -102,7 +104,7 @@ static session parse(int argc, char **argv) {
         else if (option_value(&args, "--tokens"))
             run.model.tokens = value_as_integer(&args, 1, TKS_MAX_ROWS);
         else if (!option_value(&args, "--data"))
-            case_list_add(&run.list, operand(&args));
+            case_list_add(&run.list, as_operand(&args));
         else if (!data_order_from_name(args.value, &run.inputs.order))
             die("--data is \"%s\", but must be random, ascending, descending, equal or similar",
                 args.value);
@@ -115,21 +117,8 @@ static session parse(int argc, char **argv) {
     return run;
 }
 
-/* Waking a CPU's threads can cost more than they save, and a kernel may know not to. */
-static double measure_floor(session *run, const rotation *slots) {
-    rotation same_memory = rotation_for_floor(slots);
-    const double us = time_step(&run->watch, &same_memory, rotation_run_floor);
-    const bool calls_directly = run->on.info.backend == TKS_BACKEND_CPU && !run->on.exec.stream;
-    if (!calls_directly || run->on.info.processors == 1) return us;
-    target one_thread = target_open(run->on.info.name, 1);
-    same_memory.on = &one_thread;
-    const double serial_us = time_step(&run->watch, &same_memory, rotation_run_floor);
-    target_close(&one_thread);
-    return serial_us < us ? serial_us : us;
-}
-
 /* What is verified is what the timed calls themselves wrote. */
-static bool measure_case(session *run, rotation *slots, timing *times, verdict *result) {
+static bool measure_slots(session *run, rotation *slots, timing *times, verdict *result) {
     if (slots->timed->of->time_directly)
         return slots->timed->of->time_directly(&run->watch, slots, times, result);
     rotation_fill(slots);
@@ -142,7 +131,7 @@ static bool measure_case(session *run, rotation *slots, timing *times, verdict *
         if (!rotation_verify(slots, true, &naive))
             return verdict_reject(result, "in the naive method, %s", naive.reason);
     }
-    times->floor_us = measure_floor(run, slots);
+    times->floor_us = time_floor(&run->watch, slots);
     return true;
 }
 
@@ -152,12 +141,10 @@ static double gigabytes_per_second(const timing *times) {
 
 static void print_json(const session *run, const bench_case *timed, const timing *times,
                        const char *fault) {
-    printf("{\"case\":\"%s\",\"device\":\"%s\",\"data\":\"%s\",", timed->name, run->on.info.name,
-           data_order_name(timed->of->pose ? DATA_RANDOM : run->inputs.order));
-    if (run->on.info.backend == TKS_BACKEND_CPU)
-        printf("\"threads\":%d", run->on.info.processors);
-    else
-        printf("\"dependent_launch\":%s", run->no_dependent_launch ? "false" : "true");
+    printf(
+        "{\"case\":\"%s\",\"device\":\"%s\",\"data\":\"%s\"", timed->name, run->on.info.name,
+        data_order_name(timed->of->pose || timed->of->measure ? DATA_RANDOM : run->inputs.order));
+    target_print_json_setting(&run->on);
     if (timed->of == &sample_benchmark)
         printf(",\"per_row\":%s", run->inputs.per_row ? "true" : "false");
     if (timed->count) printf(",\"count\":%" PRId64, timed->count);
@@ -186,13 +173,7 @@ static int name_column(const session *run) {
 }
 
 static void print_heading(const session *run) {
-    const tks_device_info *info = &run->on.info;
-    printf("%s (%s", info->name, info->model);
-    if (info->backend == TKS_BACKEND_CPU)
-        printf(", %d thread%s", info->processors, info->processors == 1 ? "" : "s");
-    else if (run->no_dependent_launch)
-        printf(", no dependent launch");
-    printf("), %s data%s\n", data_order_name(run->inputs.order),
+    printf("%s, %s data%s\n", target_describe(&run->on).text, data_order_name(run->inputs.order),
            run->inputs.per_row ? ", settings per row" : "");
     if (run->watch.once) return;
     printf("%-*s %10s %8s %10s %8s", name_column(run), "case", "us", "GB/s", "floor us", "x floor");
@@ -218,34 +199,39 @@ static void print_line(const session *run, const bench_case *timed, const timing
     puts("");
 }
 
-static int64_t max_calls(const session *run) { return run->watch.once ? ONCE_CALLS : MAX_SLOTS; }
-
 static problem pose_logits(const session *run, const bench_case *timed, random_state *random) {
-    problem posed = problem_create(timed->of->operation, timed->type, timed->width,
-                                   (int64_t)timed->terms[TERM_K],
-                                   data_distinct_rows(timed, run->inputs.order, max_calls(run)));
+    problem posed = problem_create(
+        timed->of->operation, timed->type, timed->width, (int64_t)timed->terms[TERM_K],
+        data_distinct_rows(timed, run->inputs.order, max_turn_calls(&run->watch)));
     data_fill(&posed, posed.logits, run->inputs.order, random);
     if (timed->of->prepare) timed->of->prepare(&posed, timed, run->inputs, random);
     return posed;
 }
 
-static bool run_case(session *run, const bench_case *timed) {
+static bool measure_problem(session *run, const bench_case *timed, timing *times, verdict *result) {
     random_state random = {0};
     problem posed =
         timed->of->pose ? timed->of->pose(timed, &random) : pose_logits(run, timed, &random);
     problem_solve(&posed, &run->reference);
-    rotation slots = rotation_plan(&run->on, timed, &posed, max_calls(run));
+    rotation slots = rotation_plan(&run->on, timed, &posed, max_turn_calls(&run->watch));
+    const bool passed = measure_slots(run, &slots, times, result);
+    rotation_destroy(&slots);
+    problem_destroy(&posed);
+    return passed;
+}
+
+static bool run_case(session *run, const bench_case *timed) {
     timing times = {0};
     verdict result = {0};
-    const bool passed = measure_case(run, &slots, &times, &result);
+    const bool passed = timed->of->measure
+                            ? timed->of->measure(&run->watch, &run->on, timed, &times, &result)
+                            : measure_problem(run, timed, &times, &result);
     (run->json ? print_json : print_line)(run, timed, &times, passed ? NULL : result.reason);
     fflush(stdout);
     run->model.products += timed->count;
     run->model.total.bytes += timed->count * times.bytes;
     run->model.total.us += (double)timed->count * times.us;
     run->model.total.floor_us += (double)timed->count * times.floor_us;
-    rotation_destroy(&slots);
-    problem_destroy(&posed);
     return passed;
 }
 

@@ -8,6 +8,7 @@
 #include <malloc.h>
 #endif
 
+#include "check/attention/operations.h"
 #include "check/combine.h"
 #include "check/compare.h"
 #include "check/expand.h"
@@ -28,7 +29,8 @@ static const char usage[] =
     "Compares this machine's back ends with the reference, over odd shapes, layouts and values,\n"
     "and checks that a row's bits never depend on its batch.\n\n"
     "An OPERATION is topk, topk_merge, softmax, sample, logprobs, compare, quantize, dequantize,\n"
-    "embed, unpack, matvec, route, combine or experts. Default: all.\n\n"
+    "embed, unpack, matvec, route, combine, experts, kv_append, attention, attention_merge,\n"
+    "attention_scores or attention_apply. Default: all.\n\n"
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
@@ -36,10 +38,13 @@ static const char usage[] =
     "  --json         one object per failure, and one per operation and device\n";
 
 static const operation *const operations[] = {
-    &topk_operation,     &topk_merge_operation, &softmax_operation,  &sample_operation,
-    &logprobs_operation, &compare_operation,    &quantize_operation, &dequantize_operation,
-    &embed_operation,    &unpack_operation,     &matvec_operation,   &route_operation,
-    &combine_operation,  &experts_operation};
+    &topk_operation,           &topk_merge_operation,      &softmax_operation,
+    &sample_operation,         &logprobs_operation,        &compare_operation,
+    &quantize_operation,       &dequantize_operation,      &embed_operation,
+    &unpack_operation,         &matvec_operation,          &route_operation,
+    &combine_operation,        &experts_operation,         &kv_append_operation,
+    &attention_operation,      &attention_merge_operation, &attention_scores_operation,
+    &attention_apply_operation};
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {
@@ -84,7 +89,7 @@ static session parse(int argc, char **argv) {
         else if (option_value(&args, "--case"))
             run.wanted.only_case = value_as_integer(&args, 0, INT32_MAX);
         else
-            name_operation(&run, operand(&args));
+            name_operation(&run, as_operand(&args));
     int named = 0;
     for (int i = 0; i < OPERATIONS; i++) named += run.named[i];
     if (run.wanted.only_case >= 0 && named != 1) die("--case needs the name of one operation");
@@ -133,10 +138,19 @@ static void report_failure(const session *run, const subject *tested, const prob
                posed->operation->name, tested->on.info.name, shape, tested->call, tested->reason,
                repeat_command);
     } else if (tested->record.failures <= 8 * MAX_REPORTS) {
-        printf("FAILED %s on %s: %s (--case %" PRId64 "): %.120s\n", posed->operation->name,
+        printf("FAILED %s on %s: %s (--case %" PRId64 "): %.320s\n", posed->operation->name,
                tested->on.info.name, shape, number, tested->reason);
     }
     fflush(stdout);
+}
+
+static bool passes(subject *tested, const posed_case *next, bool quick) {
+    const problem *posed = &next->posed;
+    if (posed->operation->run)
+        return posed->operation->run(tested, posed, next->style, quick, next->random);
+    return next->style == STYLE_CHAIN
+               ? run_chain(tested, posed, quick, next->random)
+               : run_batches(tested, posed, next->style, quick, next->random);
 }
 
 static void run_case(session *run, const posed_case *next) {
@@ -150,10 +164,7 @@ static void run_case(session *run, const posed_case *next) {
                  posed->operation->name, tested->on.info.name, run->wanted.seed,
                  run->wanted.quick ? " --quick" : "", next->number);
         tested->record.cases++;
-        if (next->style == STYLE_CHAIN
-                ? run_chain(tested, posed, run->wanted.quick, next->random)
-                : run_batches(tested, posed, next->style, run->wanted.quick, next->random))
-            continue;
+        if (passes(tested, next, run->wanted.quick)) continue;
         tested->record.failures++;
         report_failure(run, tested, posed, next->number);
     }

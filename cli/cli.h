@@ -18,6 +18,7 @@ int command_route(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_profile(int argc, char **argv);
 int command_devices(int argc, char **argv);
 
 /* Prints "tokstep: ..." as one line on standard error, and exits with EXIT_BAD_INPUT. */
@@ -37,7 +38,7 @@ void *must_allocate(size_t count, size_t size);
  *     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
  *         if (option_flag(&args, "--json")) json = true;
  *         else if (option_value(&args, "--device")) device = args.value;
- *         else path = operand(&args);
+ *         else path = as_operand(&args);
  *
  * --help and -h print `usage` and exit. A value is the next argument or follows "=". */
 typedef struct arguments {
@@ -53,7 +54,7 @@ bool arguments_next(arguments *args);
 bool option_flag(const arguments *args, const char *name);
 bool option_value(arguments *args, const char *name);
 /* The current argument. Dies if it looks like an option. */
-const char *operand(const arguments *args);
+const char *as_operand(const arguments *args);
 
 /* These parse args->value, and die naming the option. */
 int64_t value_as_integer(const arguments *args, int64_t low, int64_t high);
@@ -76,6 +77,13 @@ typedef struct target {
 target target_open(const char *name, int64_t threads);
 void target_reserve_workspace(target *on, size_t bytes);
 void target_close(target *on);
+
+/* What a time depends on: in words with the device, or as a JSON member after a comma. */
+typedef struct target_words {
+    char text[256];
+} target_words;
+target_words target_describe(const target *on);
+void target_print_json_setting(const target *on);
 
 /* A quoted, escaped JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void json_print_string(FILE *out, const char *text, size_t length);

@@ -52,9 +52,9 @@ static void parse(comparison *run, int argc, char **argv) {
         else if (option_flag(&args, "--shift"))
             run->shift = true;
         else if (run->count < MAX_FILES)
-            run->paths[run->count++] = operand(&args);
+            run->paths[run->count++] = as_operand(&args);
         else
-            die("unexpected argument \"%s\": compare reads up to %d files", operand(&args),
+            die("unexpected argument \"%s\": compare reads up to %d files", as_operand(&args),
                 MAX_FILES);
     }
     if (run->count < 2)

@@ -31,7 +31,7 @@ int command_devices(int argc, char **argv) {
         if (option_flag(&args, "--json"))
             json = true;
         else
-            die("unexpected argument \"%s\"; see tokstep devices --help", operand(&args));
+            die("unexpected argument \"%s\"; see tokstep devices --help", as_operand(&args));
 
     const size_t count = tks_device_list(NULL, 0);
     char(*names)[TKS_DEVICE_NAME_BYTES] = must_allocate(count, sizeof *names);

@@ -243,9 +243,9 @@ int command_inspect(int argc, char **argv) {
         else if (option_value(&args, "--key"))
             key = args.value;
         else if (!of.path)
-            of.path = operand(&args);
+            of.path = as_operand(&args);
         else
-            die("unexpected argument \"%s\"; see tokstep inspect --help", operand(&args));
+            die("unexpected argument \"%s\"; see tokstep inspect --help", as_operand(&args));
     if (!of.path) die("inspect needs a GGUF file; see tokstep inspect --help");
     if (strcmp(of.path, "-") == 0) die("inspect maps its file, so it cannot read standard input");
 

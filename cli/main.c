@@ -16,6 +16,7 @@ static const struct {
     {"inspect", command_inspect, "a GGUF model's tensors, types and metadata"},
     {"check", command_check, "compare this machine's back ends with the reference"},
     {"bench", command_bench, "time the kernels beside the hardware's floor"},
+    {"profile", command_profile, "where attention's time goes as the context grows"},
     {"devices", command_devices, "list the devices found"},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };

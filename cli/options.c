@@ -45,7 +45,7 @@ bool option_value(arguments *args, const char *name) {
     return true;
 }
 
-const char *operand(const arguments *args) {
+const char *as_operand(const arguments *args) {
     const char *word = args->words[args->index];
     if (!args->past_options && word[0] == '-' && word[1] != '\0')
         die("unknown option %s; see tokstep %s --help", word, args->words[0]);

@@ -35,3 +35,26 @@ void target_close(target *on) {
     tks_device_close(on->device);
     *on = (target){0};
 }
+
+static bool has_dependent_launch(const target *on) {
+    return !(on->exec.flags & TKS_NO_DEPENDENT_LAUNCH);
+}
+
+target_words target_describe(const target *on) {
+    const tks_device_info *info = &on->info;
+    target_words words;
+    if (info->backend == TKS_BACKEND_CPU)
+        snprintf(words.text, sizeof words.text, "%s (%s, %d thread%s)", info->name, info->model,
+                 info->processors, info->processors == 1 ? "" : "s");
+    else
+        snprintf(words.text, sizeof words.text, "%s (%s%s)", info->name, info->model,
+                 has_dependent_launch(on) ? "" : ", no dependent launch");
+    return words;
+}
+
+void target_print_json_setting(const target *on) {
+    if (on->info.backend == TKS_BACKEND_CPU)
+        printf(",\"threads\":%d", on->info.processors);
+    else
+        printf(",\"dependent_launch\":%s", has_dependent_launch(on) ? "true" : "false");
+}

@@ -7,11 +7,27 @@
 #include <string.h>
 #include <strings.h>
 
-static const benchmark *const benchmarks[] = {
-    &topk_benchmark,     &topk_merge_benchmark, &softmax_benchmark,  &sample_benchmark,
-    &logprobs_benchmark, &compare_benchmark,    &quantize_benchmark, &dequantize_benchmark,
-    &pack_benchmark,     &embed_benchmark,      &unpack_benchmark,   &matvec_benchmark,
-    &route_benchmark,    &combine_benchmark,    &experts_benchmark};
+static const benchmark *const benchmarks[] = {&topk_benchmark,
+                                              &topk_merge_benchmark,
+                                              &softmax_benchmark,
+                                              &sample_benchmark,
+                                              &logprobs_benchmark,
+                                              &compare_benchmark,
+                                              &quantize_benchmark,
+                                              &dequantize_benchmark,
+                                              &pack_benchmark,
+                                              &embed_benchmark,
+                                              &unpack_benchmark,
+                                              &matvec_benchmark,
+                                              &route_benchmark,
+                                              &combine_benchmark,
+                                              &experts_benchmark,
+                                              &attention_benchmark,
+                                              &attention_scores_benchmark,
+                                              &attention_apply_benchmark,
+                                              &attention_stages_benchmark,
+                                              &attention_merge_benchmark,
+                                              &kv_append_benchmark};
 
 static const struct {
     const char *name;
@@ -29,6 +45,11 @@ static const struct {
     [TERM_HISTORY] = {"history", WHOLE, 1, TKS_SAMPLE_MAX_HISTORY},
     [TERM_SHARDS] = {"shards", WHOLE, 1, TKS_TOPK_MAX_SHARDS},
     [TERM_TOKENS] = {"m", WHOLE, 1, TKS_MAX_ROWS},
+    [TERM_HEADS] = {"h", WHOLE, 1, TKS_MAX_HEADS},
+    [TERM_KV_HEADS] = {"kv", WHOLE, 1, TKS_MAX_HEADS},
+    [TERM_KEY_DIM] = {"d", WHOLE, 8, TKS_MAX_HEAD_DIM},
+    [TERM_VALUE_DIM] = {"v", WHOLE, 8, TKS_MAX_HEAD_DIM},
+    [TERM_PARTS] = {"parts", WHOLE, 1, TKS_ATTENTION_MAX_PARTS},
     [TERM_FLOAT] = {"float", FLAG, 0, 1},
     [TERM_AHEAD] = {"ahead", FLAG, 0, 1},
     [TERM_GATE] = {"gate", FLAG, 0, 1},
@@ -43,6 +64,12 @@ static const struct {
     [TERM_GROUPS] = {"groups", WHOLE, 1, TKS_ROUTE_MAX_EXPERTS},
     [TERM_TOP_GROUPS] = {"top", WHOLE, 1, TKS_ROUTE_MAX_EXPERTS},
     [TERM_SUM] = {"sum", FLAG, 0, 1},
+    [TERM_QUERY_TOKENS] = {"tokens", WHOLE, 1, TKS_ATTENTION_MAX_TOKENS},
+    [TERM_PAGE] = {"page", WHOLE, 1, TKS_ATTENTION_MAX_SPAN},
+    [TERM_CAPACITY] = {"capacity", WHOLE, 1, TKS_ATTENTION_MAX_SPAN},
+    [TERM_WINDOW] = {"window", WHOLE, 1, TKS_ATTENTION_MAX_SPAN},
+    [TERM_RING] = {"ring", FLAG, 0, 1},
+    [TERM_HEAD_MAJOR] = {"head_major", FLAG, 0, 1},
 };
 
 /* Reads `before` and then a number, which saturates. */
@@ -100,7 +127,7 @@ static bool take_term(const char **text, char separator, int first, int last, be
             continue;
         const char *end = *text + 1 + length;
         if (!take_value(&end, (term)i, &shape->terms[i])) continue;
-        shape->given |= 1U << i;
+        shape->given |= TERM_BIT(i);
         *text = end;
         return true;
     }
@@ -111,12 +138,12 @@ static void take_terms(const char **text, int first, int last, bench_case *shape
     for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
 }
 
-static void refuse_weight_type(const char *text, const char *name) {
+static void refuse_type(const char *text, const char *name, bool of_cache) {
     char known[WEIGHT_TYPES * 16] = "", *end = known;
     for (int i = 0; i < WEIGHT_TYPES; i++)
         end = stpcpy(stpcpy(end, i ? ", " : ""), tks_type_name(weight_type(i)));
     die("in %s, the type is \"%.*s\", but must be one of %s", text, (int)type_name_length(name),
-        name, known);
+        name, of_cache ? "f32, f16, bf16, q8_0" : known);
 }
 
 void require_range(const char *text, const char *name, double value, double low, double high) {
@@ -125,8 +152,11 @@ void require_range(const char *text, const char *name, double value, double low,
 }
 
 static void require_ranges(const char *text, const bench_case *shape) {
-    require_range(text, "the number of rows", (double)shape->rows, 1, TKS_MAX_ROWS);
-    require_range(text, "the width", (double)shape->width, 1, (double)shape->of->max_width);
+    const bool has_span = shape->of->has_span;
+    require_range(text, has_span ? "b" : "the number of rows", (double)shape->rows, 1,
+                  has_span ? TKS_ATTENTION_MAX_BATCH : TKS_MAX_ROWS);
+    require_range(text, has_span ? "the span" : "the width", (double)shape->width, 1,
+                  (double)shape->of->max_width);
     /* Where k is not optional, it is the length of a list of the best. */
     if (shape->of->required_terms >> TERM_K & 1 && !shape->of->require_fit)
         require_range(text, "k", shape->terms[TERM_K], 1,
@@ -143,7 +173,7 @@ static void require_ranges(const char *text, const bench_case *shape) {
 static void require_fitting_type(const char *text, const bench_case *shape) {
     const double *terms = shape->terms;
     size_t bytes;
-    if (tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
+    if (!shape->of->has_cache && tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
         die("in %s, %s", text, tks_last_error());
     if (terms[TERM_PLANES] > 0 && shape->type != TKS_Q2_0) die("in %s, planes needs q2_0", text);
     if (terms[TERM_AHEAD] > 0 && (terms[TERM_FLOAT] > 0 || !is_block_type(shape->type)))
@@ -166,7 +196,9 @@ static char *spell_terms(const bench_case *shape, int first, int last, char *at,
     return at;
 }
 
-static bool takes_weight_types(const benchmark *of) { return of->pose && !of->has_only_floats; }
+static bool takes_weight_types(const benchmark *of) {
+    return of->has_cache || (of->pose && !of->has_only_floats);
+}
 
 static tks_type default_second_type(const bench_case *shape) {
     return takes_weight_types(shape->of) ? TKS_F32 : shape->type;
@@ -174,10 +206,13 @@ static tks_type default_second_type(const bench_case *shape) {
 
 static void spell(bench_case *shape) {
     char *at = shape->name, *end = at + sizeof shape->name;
-    at += snprintf(at, (size_t)(end - at), "%s/%" PRId64 "x%" PRId64, name_of(shape->of),
-                   shape->rows, shape->width);
+    const bool has_span = shape->of->has_span;
+    at += snprintf(at, (size_t)(end - at), "%s/%s%" PRId64, name_of(shape->of), has_span ? "b" : "",
+                   shape->rows);
+    if (!has_span) at += snprintf(at, (size_t)(end - at), "x%" PRId64, shape->width);
     at = spell_terms(shape, 0, FIRST_SETTING, at, end);
     at = spell_terms(shape, FIRST_SETTING, FIRST_SUFFIX, at, end);
+    if (has_span) at += snprintf(at, (size_t)(end - at), "/%" PRId64, shape->width);
     if (shape->type != TKS_F32 || !shape->of->omits_f32)
         at += snprintf(at, (size_t)(end - at), "/%s", tks_type_name(shape->type));
     if (shape->second_type != default_second_type(shape))
@@ -193,13 +228,18 @@ static bool parse_shape(const benchmark *of, const char *text, bench_case *shape
         .of = of,
         .type = TKS_F32,
         .terms = {[TERM_P] = 1, [TERM_T] = 1, [TERM_GROUPS] = 1, [TERM_TOP_GROUPS] = 1}};
-    if (!take_number(&at, "/", &shape->rows) || !take_number(&at, "x", &shape->width)) return false;
+    if (!take_number(&at, of->has_span ? "/b" : "/", &shape->rows)) return false;
+    if (!of->has_span && !take_number(&at, "x", &shape->width)) return false;
     take_terms(&at, 0, FIRST_SETTING, shape);
     take_terms(&at, FIRST_SETTING, FIRST_SUFFIX, shape);
+    if (of->has_span && !take_number(&at, "/", &shape->width)) return false;
     const bool of_weights = takes_weight_types(of);
+    const char *type_name = at + 1;
     const bool has_type = take_type(&at, '/', of_weights, &shape->type);
     const bool lacks_terms = of->required_terms & ~shape->given;
-    if (of_weights && !has_type && !lacks_terms && *at == '/') refuse_weight_type(text, at + 1);
+    if ((of_weights && !has_type && !lacks_terms && *at == '/') ||
+        (of->has_cache && is_block_type(shape->type) && shape->type != TKS_Q8_0))
+        refuse_type(text, type_name, of->has_cache);
     shape->second_type = default_second_type(shape);
     if (has_type && of->has_second_type) take_type(&at, '-', false, &shape->second_type);
     take_terms(&at, FIRST_SUFFIX, TERMS, shape);
@@ -248,6 +288,7 @@ void case_list_add(case_list *list, const char *text) {
         die("\"%s\" is no case; to time a model's matrices, put --model before it", text);
     if (list->count == before)
         die("\"%s\" is neither the start of a name in tokstep bench --list nor a shape such as "
-            "topk/8x32000/k40/bf16, sample/8x32000/k40-p0.9-t0.7/f32 or matvec/4096x4096/m8/q4_k",
+            "topk/8x32000/k40/bf16, sample/8x32000/k40-p0.9-t0.7/f32, matvec/4096x4096/m8/q4_k or "
+            "attention/b1/h32-kv8-d128/4096/f16",
             text);
 }

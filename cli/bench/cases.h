@@ -25,6 +25,11 @@ typedef enum term {
     TERM_HISTORY,
     TERM_SHARDS,
     TERM_TOKENS,
+    TERM_HEADS,
+    TERM_KV_HEADS,
+    TERM_KEY_DIM,
+    TERM_VALUE_DIM,
+    TERM_PARTS,
     FIRST_SUFFIX, /* these follow the type */
     TERM_FLOAT = FIRST_SUFFIX,
     TERM_AHEAD,
@@ -40,15 +45,23 @@ typedef enum term {
     TERM_GROUPS,
     TERM_TOP_GROUPS,
     TERM_SUM,
+    TERM_QUERY_TOKENS,
+    TERM_PAGE,
+    TERM_CAPACITY,
+    TERM_WINDOW,
+    TERM_RING,
+    TERM_HEAD_MAJOR,
     TERMS
 } term;
+
+#define TERM_BIT(which) (UINT64_C(1) << (which))
 
 typedef struct bench_case {
     const struct benchmark *of;
     char name[192];
     int64_t rows, width;
     int64_t batch;  /* the tokens, where the rows are a matrix's; else the rows */
-    unsigned given; /* one bit for each term */
+    uint64_t given; /* one bit for each term */
     double terms[TERMS];
     tks_type type, second_type;
     /* Of a model's case: the first matrix that has its shape, and the products per token. */
@@ -84,10 +97,12 @@ typedef struct benchmark {
     const operation *operation;
     const char *const *names; /* ends with null */
     int64_t max_width;
-    unsigned terms, required_terms; /* one bit for each */
+    uint64_t terms, required_terms; /* one bit for each */
     bool has_second_type;
     bool has_only_floats; /* for its case's type, although it has a `pose` */
     bool omits_f32;       /* from its cases' names */
+    bool has_cache;       /* its case's type is a cache's, and the second that of the floats */
+    bool has_span;        /* its cases are spelled bROWS/SETTINGS/WIDTH */
     /* Dies unless the shape's terms go together, k among them. May be null. */
     void (*require_fit)(const char *text, const bench_case *shape);
     /* Draws the whole problem of an operation on weights or blocks. Its case's type is theirs, and
@@ -116,12 +131,17 @@ typedef struct benchmark {
     /* Does all the timing and verifying, for calls that wait. The slots are planned, not filled. */
     bool (*time_directly)(struct stopwatch *watch, const struct rotation *slots,
                           struct timing *times, verdict *result);
+
+    /* Does everything, for an operation on a cache, which no problem's rows can describe. */
+    bool (*measure)(struct stopwatch *watch, target *on, const bench_case *timed,
+                    struct timing *times, verdict *result);
 } benchmark;
 
 extern const benchmark topk_benchmark, topk_merge_benchmark, softmax_benchmark, sample_benchmark,
     logprobs_benchmark, compare_benchmark, quantize_benchmark, dequantize_benchmark, pack_benchmark,
     embed_benchmark, unpack_benchmark, matvec_benchmark, route_benchmark, combine_benchmark,
-    experts_benchmark;
+    experts_benchmark, attention_benchmark, attention_scores_benchmark, attention_apply_benchmark,
+    attention_stages_benchmark, attention_merge_benchmark, kv_append_benchmark;
 
 /* Dies, naming the case `text`, unless the value is in the range. */
 void require_range(const char *text, const char *name, double value, double low, double high);

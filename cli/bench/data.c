@@ -65,3 +65,40 @@ void data_fill(const problem *posed, float *logits, data_order order, random_sta
         qsort(logits + row * posed->width, (size_t)posed->width, sizeof(float),
               order == DATA_ASCENDING ? ascending : descending);
 }
+
+void *data_store_rows(tks_type type, int64_t rows, int64_t width, float *floats) {
+    void *stored = must_allocate((size_t)rows, blocks_bytes(type, width));
+    if (type != TKS_Q8_0) {
+        must(tks_convert(stored, type, floats, TKS_F32, rows * width));
+        must(tks_convert(floats, TKS_F32, stored, type, rows * width));
+        return stored;
+    }
+    target reference = target_open("cpu:reference", 1);
+    tks_quantize_args there;
+    tks_quantize_init(&there, sizeof there);
+    there.input = floats, there.output = stored, there.rows = rows, there.width = width;
+    must(tks_quantize(&reference.exec, &there));
+    tks_dequantize_args back;
+    tks_dequantize_init(&back, sizeof back);
+    back.input = stored, back.output = floats, back.rows = rows, back.width = width;
+    must(tks_dequantize(&reference.exec, &back));
+    target_close(&reference);
+    return stored;
+}
+
+void *data_draw_rows(tks_type type, int64_t rows, int64_t width, float **exact,
+                     random_state *random) {
+    *exact = must_allocate((size_t)(rows * width), sizeof **exact);
+    data_fill_normal(*exact, rows * width, 1, random);
+    return data_store_rows(type, rows, width, *exact);
+}
+
+int32_t *data_shuffle(int64_t count, random_state *random) {
+    int32_t *numbers = must_allocate((size_t)count, sizeof *numbers);
+    for (int64_t i = 1; i < count; i++) {
+        const int64_t place = random_below(random, i + 1);
+        numbers[i] = numbers[place];
+        numbers[place] = (int32_t)i;
+    }
+    return numbers;
+}

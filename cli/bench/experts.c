@@ -127,8 +127,8 @@ const benchmark combine_benchmark = {
     .operation = &combine_operation,
     .names = combine_names,
     .max_width = MAX_WEIGHTS_WIDTH,
-    .terms = 1U << TERM_K | 1U << TERM_SHARED | 1U << TERM_RESIDUAL,
-    .required_terms = 1U << TERM_K,
+    .terms = TERM_BIT(TERM_K) | TERM_BIT(TERM_SHARED) | TERM_BIT(TERM_RESIDUAL),
+    .required_terms = TERM_BIT(TERM_K),
     .has_second_type = true,
     .has_only_floats = true,
     .require_fit = require_combine_fit,
@@ -141,10 +141,10 @@ const benchmark experts_benchmark = {
     .operation = &experts_operation,
     .names = experts_names,
     .max_width = MAX_WEIGHTS_WIDTH,
-    .terms = 1U << TERM_FF | 1U << TERM_EXPERTS | 1U << TERM_K | 1U << TERM_FLOAT |
-             1U << TERM_AHEAD | 1U << TERM_PLANES | 1U << TERM_GELU | 1U << TERM_SHARED |
-             1U << TERM_RESIDUAL | 1U << TERM_DOWN,
-    .required_terms = 1U << TERM_FF | 1U << TERM_EXPERTS | 1U << TERM_K,
+    .terms = TERM_BIT(TERM_FF) | TERM_BIT(TERM_EXPERTS) | TERM_BIT(TERM_K) | TERM_BIT(TERM_FLOAT) |
+             TERM_BIT(TERM_AHEAD) | TERM_BIT(TERM_PLANES) | TERM_BIT(TERM_GELU) |
+             TERM_BIT(TERM_SHARED) | TERM_BIT(TERM_RESIDUAL) | TERM_BIT(TERM_DOWN),
+    .required_terms = TERM_BIT(TERM_FF) | TERM_BIT(TERM_EXPERTS) | TERM_BIT(TERM_K),
     .has_second_type = true,
     .require_fit = require_experts_fit,
     .pose = pose_experts,

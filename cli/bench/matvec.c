@@ -87,9 +87,9 @@ const benchmark matvec_benchmark = {
     .operation = &matvec_operation,
     .names = names,
     .max_width = MAX_WEIGHTS_WIDTH,
-    .terms = 1U << TERM_TOKENS | 1U << TERM_FLOAT | 1U << TERM_AHEAD | 1U << TERM_GATE |
-             1U << TERM_PLANES,
-    .required_terms = 1U << TERM_TOKENS,
+    .terms = TERM_BIT(TERM_TOKENS) | TERM_BIT(TERM_FLOAT) | TERM_BIT(TERM_AHEAD) |
+             TERM_BIT(TERM_GATE) | TERM_BIT(TERM_PLANES),
+    .required_terms = TERM_BIT(TERM_TOKENS),
     .has_second_type = true,
     .pose = pose,
     .outputs = 1U << MATVEC_Y,

@@ -3,10 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROTATION_BYTES = 200 << 20, ROTATION_CACHES = 4 };
+enum { ROTATION_CACHES = 4 };
 enum { MAX_STACK_COPIES = 256 }; /* each takes a packing, which waits */
-
-static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -57,11 +55,14 @@ static size_t counted_bytes(const rotation *slots) {
     return own > slots->input_bytes / 2 ? own : slots->input_bytes / 2;
 }
 
-/* A server's cache may hold all of ROTATION_BYTES, but never a model's weights. */
+size_t bytes_beyond_caches(const target *on) {
+    const size_t caches = ROTATION_CACHES * (size_t)on->info.cache_bytes;
+    return caches > ROTATION_BYTES ? caches : ROTATION_BYTES;
+}
+
 static size_t rotation_bytes(const rotation *slots) {
     const bool reads_weights = slots->timed->of->floor == FLOOR_READS_WEIGHTS;
-    const size_t caches = ROTATION_CACHES * (size_t)slots->on->info.cache_bytes;
-    return reads_weights && caches > ROTATION_BYTES ? caches : ROTATION_BYTES;
+    return reads_weights ? bytes_beyond_caches(slots->on) : ROTATION_BYTES;
 }
 
 static matrix stack_of(const rotation *slots, int index) {
@@ -104,15 +105,19 @@ static void count_calls(rotation *slots, int64_t max_calls) {
     slots->calls = slots->count * slots->repeats;
 }
 
-rotation rotation_for_floor(const rotation *slots) {
-    rotation shorter = *slots;
-    if (slots->timed->of->experts_touched)
-        shorter.calls = smaller(slots->calls, enough_for_rotation(slots, slots->floor_bytes));
-    return shorter;
+int64_t rotation_floor_calls(const rotation *slots) {
+    if (!slots->timed->of->experts_touched) return slots->calls;
+    return smaller(slots->calls, enough_for_rotation(slots, slots->floor_bytes));
 }
 
 static double all_floors_bytes(const rotation *slots) {
-    return (double)floor_slot_bytes(slots) * (double)rotation_for_floor(slots).calls;
+    return (double)floor_slot_bytes(slots) * (double)rotation_floor_calls(slots);
+}
+
+void require_memory(const target *on, const char *name, double bytes) {
+    if (on->info.memory_bytes > 0 && bytes > 0.9 * (double)on->info.memory_bytes)
+        die("%s needs %.1f GiB, but %s has only %.1f GiB in all", name, bytes * 0x1p-30,
+            on->info.name, (double)on->info.memory_bytes * 0x1p-30);
 }
 
 rotation rotation_plan(target *on, const bench_case *timed, const problem *posed,
@@ -132,9 +137,7 @@ rotation rotation_plan(target *on, const bench_case *timed, const problem *posed
     const double total = slot_bytes * (double)slots.count + sources * (double)slots.repeats +
                          fmax(sources, all_floors_bytes(&slots)) +
                          (timed->of->naive ? (double)slots.input_bytes : 0);
-    if (on->info.memory_bytes > 0 && total > 0.9 * (double)on->info.memory_bytes)
-        die("%s needs %.1f GiB, but %s has only %.1f GiB in all", timed->name, total * 0x1p-30,
-            on->info.name, (double)on->info.memory_bytes * 0x1p-30);
+    require_memory(on, timed->name, total);
     return slots;
 }
 
@@ -260,22 +263,23 @@ tks_status rotation_run_operation(const rotation *slots, int64_t call) {
     return slots->posed->operation->launch(&slots->on->exec, slots->posed, &where);
 }
 
-tks_status rotation_run_floor(const rotation *slots, int64_t call) {
-    const int copied_to = slots->timed->of->copied_to, last = slots->timed->of->last_read;
+tks_status run_floor(const tks_exec *exec, const void *input, void *output, size_t bytes) {
     tks_floor_args args;
     tks_floor_init(&args, sizeof args);
+    args.input = input, args.output = output, args.bytes = (int64_t)round_up(bytes, 16);
+    return tks_floor(exec, &args);
+}
+
+tks_status rotation_run_floor(const tks_exec *exec, const rotation *slots, int64_t call) {
+    const int copied_to = slots->timed->of->copied_to, last = slots->timed->of->last_read;
     if (slots->timed->of->floor == FLOOR_READS_INPUTS) {
         const int64_t slot = call / slots->repeats;
-        args.input = inputs_of(slots, slot);
-        args.output = copied_to ? output_of(slots, copied_to, slot) : NULL;
-        args.bytes = (int64_t)round_up(slots->input_offsets[last] + dense_bytes(slots, last), 16);
-    } else {
-        const bool copies = slots->timed->of->floor == FLOOR_MOVES_AS_MUCH;
-        char *own =
-            (char *)tks_buffer_address(slots->source) + (size_t)call * floor_slot_bytes(slots);
-        args.input = own;
-        args.output = copies ? own + floor_slot_bytes(slots) / 2 : NULL;
-        args.bytes = (int64_t)round_up(slots->floor_bytes / (copies ? 2 : 1), 16);
+        return run_floor(exec, inputs_of(slots, slot),
+                         copied_to ? output_of(slots, copied_to, slot) : NULL,
+                         slots->input_offsets[last] + dense_bytes(slots, last));
     }
-    return tks_floor(&slots->on->exec, &args);
+    const bool copies = slots->timed->of->floor == FLOOR_MOVES_AS_MUCH;
+    char *own = (char *)tks_buffer_address(slots->source) + (size_t)call * floor_slot_bytes(slots);
+    return run_floor(exec, own, copies ? own + floor_slot_bytes(slots) / 2 : NULL,
+                     slots->floor_bytes / (copies ? 2 : 1));
 }

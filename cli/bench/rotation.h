@@ -29,7 +29,17 @@ typedef struct rotation {
     size_t floor_bytes; /* that the floor moves in a call */
 } rotation;
 
-enum { WINDOW_BYTES = 4 << 20 };
+enum { ROTATION_BYTES = 200 << 20, WINDOW_BYTES = 4 << 20 };
+
+/* At least ROTATION_BYTES. A server's cache may hold that many, but never a model's weights. */
+size_t bytes_beyond_caches(const target *on);
+
+/* Dies, naming a case, unless that much fits on the device. */
+void require_memory(const target *on, const char *name, double bytes);
+
+static inline size_t round_up(size_t bytes, size_t unit) {
+    return (bytes + unit - 1) / unit * unit;
+}
 
 /* A few megabytes of a buffer, on the host. */
 typedef struct window {
@@ -50,10 +60,13 @@ binding rotation_binding(const rotation *slots, int64_t call, unsigned outputs);
 
 /* The operation itself, and the floor for as many bytes. */
 tks_status rotation_run_operation(const rotation *slots, int64_t call);
-tks_status rotation_run_floor(const rotation *slots, int64_t call);
+tks_status rotation_run_floor(const tks_exec *exec, const rotation *slots, int64_t call);
 
-/* The same memory, with a turn of as many calls as the floor needs. */
-rotation rotation_for_floor(const rotation *slots);
+/* Queues a read of that many bytes, or with an `output` a copy. */
+tks_status run_floor(const tks_exec *exec, const void *input, void *output, size_t bytes);
+
+/* The floor may need fewer calls for a turn. */
+int64_t rotation_floor_calls(const rotation *slots);
 
 /* Checks every row of every slot that the operation, or its naive form, has written. */
 bool rotation_verify(const rotation *slots, bool is_naive, verdict *result);

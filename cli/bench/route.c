@@ -46,9 +46,10 @@ const benchmark route_benchmark = {
     .operation = &route_operation,
     .names = names,
     .max_width = TKS_ROUTE_MAX_EXPERTS,
-    .terms = 1U << TERM_K | 1U << TERM_SIGMOID | 1U << TERM_SQRT_SOFTPLUS |
-             1U << TERM_RANKING_BIAS | 1U << TERM_GROUPS | 1U << TERM_TOP_GROUPS | 1U << TERM_SUM,
-    .required_terms = 1U << TERM_K,
+    .terms = TERM_BIT(TERM_K) | TERM_BIT(TERM_SIGMOID) | TERM_BIT(TERM_SQRT_SOFTPLUS) |
+             TERM_BIT(TERM_RANKING_BIAS) | TERM_BIT(TERM_GROUPS) | TERM_BIT(TERM_TOP_GROUPS) |
+             TERM_BIT(TERM_SUM),
+    .required_terms = TERM_BIT(TERM_K),
     .omits_f32 = true,
     .require_fit = require_fit,
     .prepare = prepare,

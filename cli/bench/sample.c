@@ -102,8 +102,8 @@ const benchmark sample_benchmark = {
     .operation = &sample_operation,
     .names = names,
     .max_width = TKS_MAX_VOCAB,
-    .terms = 1U << TERM_K | 1U << TERM_P | 1U << TERM_M | 1U << TERM_T | 1U << TERM_MASK |
-             1U << TERM_BIAS | 1U << TERM_HISTORY,
+    .terms = TERM_BIT(TERM_K) | TERM_BIT(TERM_P) | TERM_BIT(TERM_M) | TERM_BIT(TERM_T) |
+             TERM_BIT(TERM_MASK) | TERM_BIT(TERM_BIAS) | TERM_BIT(TERM_HISTORY),
     .prepare = prepare,
     .outputs = 1U << SAMPLE_TOKENS | 1U << SAMPLE_VALID | 1U << SAMPLE_LOGPROBS,
 };

@@ -19,21 +19,20 @@ static double now(void) {
 }
 
 typedef struct sampler {
-    const rotation *slots;
-    bench_step step;
+    turn timed;
     tks_graph *graph;
     int64_t calls, next_call;
 } sampler;
 
 static void queue_calls(sampler *timer) {
     for (int64_t call = 0; call < timer->calls; call++) {
-        must(timer->step(timer->slots, timer->next_call));
-        timer->next_call = (timer->next_call + 1) % timer->slots->calls;
+        must(timer->timed.queue(&timer->timed.on->exec, timer->timed.operands, timer->next_call));
+        timer->next_call = (timer->next_call + 1) % timer->timed.calls;
     }
 }
 
 static double take_sample(sampler *timer) {
-    const tks_exec *exec = &timer->slots->on->exec;
+    const tks_exec *exec = &timer->timed.on->exec;
     double seconds;
     if (timer->graph) {
         must(tks_graph_time(exec, timer->graph, &seconds));
@@ -45,12 +44,13 @@ static double take_sample(sampler *timer) {
     return now() - seconds;
 }
 
-static void record_graph(sampler *timer) {
-    const tks_exec *exec = &timer->slots->on->exec;
+static void record_graph(sampler *timer, int64_t least_calls) {
+    const tks_exec *exec = &timer->timed.on->exec;
     const tks_status recording = tks_graph_begin(exec);
     if (recording == TKS_UNSUPPORTED) return;
     must(recording);
-    while (timer->calls < MIN_GRAPH_CALLS) timer->calls += timer->slots->calls;
+    while (timer->calls < MIN_GRAPH_CALLS || timer->calls < least_calls)
+        timer->calls += timer->timed.calls;
     queue_calls(timer);
     must(tks_graph_end(exec, &timer->graph));
 }
@@ -58,10 +58,10 @@ static void record_graph(sampler *timer) {
 /* Makes whole turns, so every slot gets written. Direct calls are then timed a few at a time. */
 static void warm_up(sampler *timer, double seconds) {
     const double end = now() + seconds;
-    double turn = take_sample(timer);
-    while (now() < end) turn = take_sample(timer);
-    if (!timer->graph && turn > DIRECT_SAMPLE_SECONDS)
-        timer->calls = (int64_t)((double)timer->calls * DIRECT_SAMPLE_SECONDS / turn) + 1;
+    double latest = take_sample(timer);
+    while (now() < end) latest = take_sample(timer);
+    if (!timer->graph && latest > DIRECT_SAMPLE_SECONDS)
+        timer->calls = (int64_t)((double)timer->calls * DIRECT_SAMPLE_SECONDS / latest) + 1;
 }
 
 static bool is_enough(int samples, double seconds) {
@@ -74,13 +74,13 @@ static int ascending(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-double time_step(stopwatch *watch, const rotation *slots, bench_step step) {
-    sampler timer = {slots, step, .calls = watch->once ? ONCE_CALLS : slots->calls};
+double time_turn(stopwatch *watch, turn timed) {
+    sampler timer = {timed, .calls = watch->once ? ONCE_CALLS : timed.calls};
     if (watch->once) {
         take_sample(&timer);
         return 0;
     }
-    if (!slots->timed->of->time_directly) record_graph(&timer);
+    if (!timed.waits) record_graph(&timer, watch->graph_calls);
     warm_up(&timer, watch->is_warm ? WARM_UP_SECONDS : FIRST_WARM_UP_SECONDS);
     watch->is_warm = true;
     double samples[MAX_SAMPLES], total = 0;
@@ -92,4 +92,42 @@ double time_step(stopwatch *watch, const rotation *slots, bench_step step) {
     tks_graph_destroy(timer.graph);
     qsort(samples, (size_t)count, sizeof *samples, ascending);
     return (samples[count / 2] + samples[(count - 1) / 2]) / 2 / (double)timer.calls * 1e6;
+}
+
+/* Waking a CPU's threads can cost more than they save, and a kernel may know not to. */
+double time_floor_turn(stopwatch *watch, turn timed) {
+    const target *on = timed.on;
+    const double us = time_turn(watch, timed);
+    const bool calls_directly = on->info.backend == TKS_BACKEND_CPU && !on->exec.stream;
+    if (!calls_directly || on->info.processors == 1) return us;
+    target one_thread = target_open(on->info.name, 1);
+    timed.on = &one_thread;
+    const double serial_us = time_turn(watch, timed);
+    target_close(&one_thread);
+    return serial_us < us ? serial_us : us;
+}
+
+typedef struct stepper {
+    const rotation *slots;
+    bench_step step;
+} stepper;
+
+static tks_status queue_step(const tks_exec *exec, const void *operands, int64_t call) {
+    const stepper *own = operands;
+    return own->step(own->slots, call);
+}
+
+double time_step(stopwatch *watch, const rotation *slots, bench_step step) {
+    const stepper own = {slots, step};
+    return time_turn(watch, (turn){slots->on, slots->calls, queue_step, &own,
+                                   .waits = slots->timed->of->time_directly != NULL});
+}
+
+static tks_status queue_floor(const tks_exec *exec, const void *slots, int64_t call) {
+    return rotation_run_floor(exec, slots, call);
+}
+
+double time_floor(stopwatch *watch, const rotation *slots) {
+    return time_floor_turn(
+        watch, (turn){slots->on, rotation_floor_calls(slots), queue_floor, .operands = slots});
 }

@@ -5,6 +5,10 @@ target_sources(tokstep_commands PRIVATE
   route.c route_cases.c route_oracle.c
   combine.c experts.c experts_cases.c experts_oracle.c
   compare.c logprobs.c softmax.c topk.c topk_merge.c
-  sample.c sample_aims.c sample_inputs.c sample_oracle.c)
+  sample.c sample_aims.c sample_inputs.c sample_oracle.c
+  attention/operand.c attention/rig.c attention/record.c attention/storage.c
+  attention/cases.c attention/inputs.c attention/oracle.c
+  attention/roster.c attention/call.c attention/fill.c attention/judge.c attention/runs.c
+  attention/append.c attention/merge.c)
 find_package(Threads REQUIRED)
 target_link_libraries(tokstep_commands PRIVATE Threads::Threads)

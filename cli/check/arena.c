@@ -8,12 +8,11 @@ size_t workspace_counter_bytes(size_t workspace_bytes) {
                                                         : TKS_WORKSPACE_HEADER_BYTES;
 }
 
-gap workspace_bulk(size_t offset, size_t workspace_bytes) {
+byte_gap workspace_bulk(size_t offset, size_t workspace_bytes) {
     const size_t kept = TKS_WORKSPACE_HEADER_BYTES + GAP_PATTERN_BYTES;
-    return workspace_bytes > kept ? (gap){offset + kept, offset + workspace_bytes} : (gap){0, 0};
+    return workspace_bytes > kept ? (byte_gap){offset + kept, offset + workspace_bytes}
+                                  : (byte_gap){0, 0};
 }
-
-static size_t past_guard(size_t offset) { return (offset + GUARD_BYTES + 255) / 256 * 256; }
 
 static bool is_in_place(const arena *layout, int array) {
     return layout->in_place && layout->posed->arrays[array].may_be_in_place;

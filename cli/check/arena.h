@@ -31,8 +31,11 @@ typedef struct arena {
     size_t workspace_bytes;
     /* Set by arena_arrange: */
     size_t workspace, bytes;
-    gap scratch;
+    byte_gap scratch;
 } arena;
+
+/* The next multiple of 256 that leaves room for a guard after `offset`. */
+static inline size_t past_guard(size_t offset) { return (offset + GUARD_BYTES + 255) / 256 * 256; }
 
 /* Gives every array and the workspace an offset. */
 void arena_arrange(arena *layout);
@@ -53,6 +56,6 @@ bool arena_is_intact(const arena *layout, subject *tested);
 size_t workspace_counter_bytes(size_t workspace_bytes);
 
 /* The part of a workspace, if any, that need not travel to the host and back. */
-gap workspace_bulk(size_t offset, size_t workspace_bytes);
+byte_gap workspace_bulk(size_t offset, size_t workspace_bytes);
 
 #endif

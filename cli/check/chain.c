@@ -32,7 +32,7 @@ typedef struct chain {
      * for each use of the operation. */
     arena block, state, results;
     size_t workspace_bytes, blocks, updated, outputs, bytes;
-    gap scratch;
+    byte_gap scratch;
 } chain;
 
 typedef enum role { READ, UPDATED, OUTPUT } role;

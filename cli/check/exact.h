@@ -7,6 +7,11 @@
 /* Fewer outputs may all be near zero by chance, so they are judged as part of this many. */
 enum { STEADY_OUTPUTS = 64 };
 
+/* What an output should be, and how far from that it may lie. */
+typedef struct estimate {
+    double value, allowance;
+} estimate;
+
 /* A NaN or an infinity among the activations gives NaN. */
 double exact_dot(const float *weights, const float *x, int64_t width);
 

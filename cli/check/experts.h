@@ -2,6 +2,7 @@
 #ifndef TKS_CLI_CHECK_EXPERTS_H
 #define TKS_CLI_CHECK_EXPERTS_H
 
+#include "check/exact.h"
 #include "check/mixture.h"
 
 enum { EXPERTS_X = LOGITS_ARRAY };
@@ -19,11 +20,6 @@ typedef struct experts_options {
     /* A call starts with tks_route, whose logits are the first of x. Only for chains. */
     bool is_routed;
 } experts_options;
-
-/* What one distinct row of `down` should give. */
-typedef struct estimate {
-    double value, allowance;
-} estimate;
 
 /* A problem's own state. */
 typedef struct layer {

@@ -91,12 +91,17 @@ static void write_repeated(char *to, size_t bytes, const void *pattern, size_t p
         memcpy(to + at, pattern, smaller(pattern_bytes, bytes - at));
 }
 
+void repeat_on_device(const tks_exec *exec, tks_buffer *to, size_t offset, size_t bytes,
+                      size_t pattern_bytes) {
+    for (size_t ready = pattern_bytes; ready < bytes; ready *= 2)
+        must(tks_buffer_copy(exec, to, offset + ready, to, offset, smaller(ready, bytes - ready)));
+}
+
 void send_repeated(const tks_exec *exec, tks_buffer *to, size_t offset, size_t bytes,
                    const void *pattern, size_t pattern_bytes) {
     if (bytes == 0) return;
     must(tks_buffer_write(exec, to, offset, pattern, smaller(pattern_bytes, bytes)));
-    for (size_t ready = pattern_bytes; ready < bytes; ready *= 2)
-        must(tks_buffer_copy(exec, to, offset + ready, to, offset, smaller(ready, bytes - ready)));
+    repeat_on_device(exec, to, offset, bytes, pattern_bytes);
 }
 
 void matrix_write_source(const matrix *weights, void *host) {

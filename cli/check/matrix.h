@@ -40,6 +40,9 @@ tks_weights_args matrix_arguments(const matrix *weights, const void *source);
 /* Fills a range of a buffer with copies of a pattern, most of them made on the device. */
 void send_repeated(const tks_exec *exec, tks_buffer *to, size_t offset, size_t bytes,
                    const void *pattern, size_t pattern_bytes);
+/* The same, where the range already starts with the pattern. */
+void repeat_on_device(const tks_exec *exec, tks_buffer *to, size_t offset, size_t bytes,
+                      size_t pattern_bytes);
 
 void matrix_describe(const matrix *weights, char *text, size_t capacity);
 

@@ -16,6 +16,11 @@ typedef enum case_style {
     STYLE_TOKEN_COUNTS /* every batch size up to 17, and then 32 and 33 */
 } case_style;
 
+/* Of attention. What is 0 is drawn at random. */
+typedef struct head_shape {
+    int32_t key_dim, value_dim, kv_heads, group, tokens, span;
+} head_shape;
+
 typedef struct planned_case {
     case_style style;
     tks_type type;
@@ -23,6 +28,7 @@ typedef struct planned_case {
     bool is_quick;    /* part of --quick */
     int64_t outputs;  /* the rows of its weights, whose type `type` then is */
     unsigned options; /* the operation's own */
+    head_shape heads;
 } planned_case;
 
 typedef struct plan {

@@ -11,7 +11,7 @@
 #include "check/logits.h"
 #include "check/matrix.h"
 #include "check/plan.h"
-#include "check/verdict.h"
+#include "check/subject.h"
 
 enum { MAX_ARRAYS = 24, MAX_MATRICES = 3, LOGITS_ARRAY = 0 };
 
@@ -94,6 +94,10 @@ typedef struct operation {
     bool (*judge)(const problem *posed, int array, const outcome *made, verdict *result);
 
     /* The rest may be null. */
+    /* Makes and judges all of a case's calls, where operands are not rows of a batch. It takes the
+     * place of `workspace`, `launch` and `judge`. */
+    bool (*run)(subject *tested, const problem *posed, case_style style, bool quick,
+                random_state random);
     /* Works out what is right, where a call of the same operation on the reference will not do. */
     void (*solve)(problem *posed, target *reference);
     /* In a chain, in place of a softmax: queues work that reads a call's outputs and overwrites

@@ -98,7 +98,7 @@ static bool receive_range(subject *tested, size_t start, size_t end) {
                                                    tested->received + start, end - start));
 }
 
-bool subject_send(subject *tested, size_t bytes, gap skipped) {
+bool subject_send(subject *tested, size_t bytes, byte_gap skipped) {
     if (!send_range(tested, 0, skipped.start)) return false;
     for (size_t at = skipped.start, ready = GAP_PATTERN_BYTES; at < skipped.end;
          at += ready, ready *= 2) {
@@ -110,7 +110,7 @@ bool subject_send(subject *tested, size_t bytes, gap skipped) {
     return send_range(tested, skipped.end, bytes);
 }
 
-bool subject_receive(subject *tested, const tks_exec *after, size_t bytes, gap skipped) {
+bool subject_receive(subject *tested, const tks_exec *after, size_t bytes, byte_gap skipped) {
     return subject_accepts(tested, tks_synchronize(after)) &&
            receive_range(tested, 0, skipped.start) && receive_range(tested, skipped.end, bytes);
 }

@@ -48,15 +48,15 @@ bool subject_fail(subject *tested, const char *format, ...) __attribute__((forma
 bool subject_accepts(subject *tested, tks_status status);
 
 /* Bytes of the memory that stay on the device, because moving them would tell nothing. */
-typedef struct gap {
+typedef struct byte_gap {
     size_t start, end;
-} gap;
+} byte_gap;
 
 /* Copy the first `bytes` of `sent` to the device, and of the device to `received`. Sending fills
  * the gap with copies of the GAP_PATTERN_BYTES before it. */
 enum { GAP_PATTERN_BYTES = 1 << 19 };
-bool subject_send(subject *tested, size_t bytes, gap skipped);
-bool subject_receive(subject *tested, const tks_exec *after, size_t bytes, gap skipped);
+bool subject_send(subject *tested, size_t bytes, byte_gap skipped);
+bool subject_receive(subject *tested, const tks_exec *after, size_t bytes, byte_gap skipped);
 
 /* Adds to the description of the latest call. */
 void subject_describe(subject *tested, const char *format, ...)

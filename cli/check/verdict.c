@@ -22,6 +22,9 @@ const budget budgets[MEASURES] = {
     [MEASURE_GAP] = {"gap", "gap between the paths", 0.01, 0.002},
     [MEASURE_COMBINE] = {"combine", "sums, of the terms' sizes", 3e-6, 0},
     [MEASURE_LAYER] = {"layer", "layer, of its allowance", 1, 0},
+    [MEASURE_OUT] = {"out", "out, of its allowance", 1, 0},
+    [MEASURE_LSE] = {"lse", "lse, of its allowance", 1, 0},
+    [MEASURE_SCORE] = {"score", "scores, of their allowance", 1, 0},
 };
 
 bool verdict_reject(verdict *result, const char *format, ...) {

@@ -17,6 +17,9 @@ typedef enum measure {
     MEASURE_GAP,
     MEASURE_COMBINE,
     MEASURE_LAYER,
+    MEASURE_OUT,
+    MEASURE_LSE,
+    MEASURE_SCORE,
     MEASURES
 } measure;
 

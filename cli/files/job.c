@@ -33,9 +33,9 @@ void file_job_argument(file_job *job, arguments *args) {
     else if (option_value(args, "-o") || option_value(args, "--output"))
         job->output_path = args->value;
     else if (!job->path)
-        job->path = operand(args);
+        job->path = as_operand(args);
     else
-        die("unexpected argument \"%s\": %s reads one file", operand(args), args->words[0]);
+        die("unexpected argument \"%s\": %s reads one file", as_operand(args), args->words[0]);
 }
 
 static tks_labels *load_labels(const char *path) {

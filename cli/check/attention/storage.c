@@ -1,0 +1,111 @@
+#include "check/attention/storage.h"
+
+#include <string.h>
+
+tks_type cache_type(int64_t turn) {
+    static const tks_type types[CACHE_TYPES] = {TKS_F16, TKS_BF16, TKS_Q8_0, TKS_F32};
+    return types[turn % CACHE_TYPES];
+}
+
+int32_t storage_round_dim(tks_type type, int64_t dim) {
+    const int64_t step = type == TKS_Q8_0 ? Q8_0_WIDTH : 8;
+    return (int32_t)((dim + step - 1) / step * step);
+}
+
+size_t storage_bytes(tks_type type, int64_t dim) {
+    return (size_t)(dim / tks_block_width(type)) * tks_block_bytes(type);
+}
+
+/* The largest code is 127, so that quantizing what a block stands for gives the block again. */
+static void write_block(int8_t *block, const float *values) {
+    float largest = 0;
+    for (int i = 0; i < Q8_0_WIDTH; i++)
+        if (fabsf(values[i]) > largest || isnan(values[i])) largest = fabsf(values[i]);
+    const float scale = largest / 127, inverse = isnormal(scale) ? 1 / scale : 0;
+    must(tks_convert(block, TKS_F16, &scale, TKS_F32, 1));
+    for (int i = 0; i < Q8_0_WIDTH; i++)
+        block[2 + i] = (int8_t)(inverse ? (int)(values[i] * inverse + 128.5f) - 128 : i % 2);
+}
+
+void storage_write(void *row, tks_type type, const float *values, int64_t dim) {
+    if (type != TKS_Q8_0) {
+        must(tks_convert(row, type, values, TKS_F32, dim));
+        return;
+    }
+    for (int64_t i = 0; i < dim / Q8_0_WIDTH; i++)
+        write_block((int8_t *)row + i * Q8_0_BYTES, values + i * Q8_0_WIDTH);
+}
+
+void storage_read(float *values, tks_type type, const void *row, int64_t dim) {
+    if (type != TKS_Q8_0) {
+        must(tks_convert(values, TKS_F32, row, type, dim));
+        return;
+    }
+    const int8_t *block = row;
+    for (int64_t at = 0; at < dim; at += Q8_0_WIDTH, block += Q8_0_BYTES) {
+        float scale;
+        must(tks_convert(&scale, TKS_F32, block, TKS_F16, 1));
+        for (int i = 0; i < Q8_0_WIDTH; i++) values[at + i] = scale * (float)block[2 + i];
+    }
+}
+
+operand storage_operand(const tks_kv_cache *shape, int side) {
+    const size_t unit = shape->type == TKS_F32 ? 4 : 2;
+    const int64_t dim = side == CACHE_KEYS ? shape->key_dim : shape->value_dim;
+    return (operand){side == CACHE_KEYS ? "cache.keys" : "cache.values", unit,
+                     (int64_t)(storage_bytes(shape->type, dim) / unit), .axes = 3,
+                     .counts = {shape->pages, shape->page_slots, shape->kv_heads}};
+}
+
+static int64_t stride_of(const operand *side, int axis, tks_type type) {
+    const int64_t stride = operand_stride(side, axis);
+    return type == TKS_Q8_0 && stride != TKS_DENSE ? 2 * stride : stride;
+}
+
+tks_kv_cache storage_bind(tks_kv_cache shape, const rig *stand, int64_t values_at) {
+    const operand *keys = &stand->operands[CACHE_KEYS];
+    operand values = stand->operands[CACHE_VALUES];
+    shape.keys = rig_address(stand, CACHE_KEYS);
+    shape.values = rig_address(stand, CACHE_VALUES);
+    if (!values.name && values_at >= 0) {
+        values = *keys;
+        values.is_dense = false;
+        if (shape.keys) shape.values = (char *)shape.keys + storage_bytes(shape.type, values_at);
+    }
+    shape.key_page_stride = stride_of(keys, 0, shape.type);
+    shape.key_slot_stride = stride_of(keys, 1, shape.type);
+    shape.key_head_stride = stride_of(keys, 2, shape.type);
+    shape.value_page_stride = stride_of(&values, 0, shape.type);
+    shape.value_slot_stride = stride_of(&values, 1, shape.type);
+    shape.value_head_stride = stride_of(&values, 2, shape.type);
+    return shape;
+}
+
+void storage_add_tokens(rig *stand, const tks_kv_cache *shape, int64_t tokens, tks_type type,
+                        tks_type slots_type, bool has_values) {
+    operand input = {"keys", tks_type_size(type), shape->key_dim, .axes = 2,
+                     .counts = {tokens, shape->kv_heads}};
+    rig_add(stand, NEW_KEYS, input);
+    input.name = "values", input.width = shape->value_dim;
+    if (has_values) rig_add(stand, NEW_VALUES, input);
+    rig_add(stand, NEW_SLOTS, (operand){"slots", tks_type_size(slots_type), .width = tokens});
+}
+
+tks_kv_append_args storage_append_arguments(const rig *stand, const tks_kv_cache *cache,
+                                            tks_type type) {
+    const operand *arrays = stand->operands;
+    tks_kv_append_args args;
+    tks_kv_append_init(&args, sizeof args);
+    args.cache = cache;
+    args.keys = rig_address(stand, NEW_KEYS);
+    args.values = rig_address(stand, NEW_VALUES);
+    args.slots = rig_address(stand, NEW_SLOTS);
+    args.tokens = arrays[NEW_SLOTS].width;
+    args.type = type;
+    args.slots_type = arrays[NEW_SLOTS].unit == sizeof(int64_t) ? TKS_I64 : TKS_I32;
+    args.keys_stride = operand_stride(&arrays[NEW_KEYS], 0);
+    args.keys_head_stride = operand_stride(&arrays[NEW_KEYS], 1);
+    args.values_stride = operand_stride(&arrays[NEW_VALUES], 0);
+    args.values_head_stride = operand_stride(&arrays[NEW_VALUES], 1);
+    return args;
+}

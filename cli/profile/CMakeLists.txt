@@ -1,0 +1,2 @@
+target_sources(tokstep_commands PRIVATE
+  attention.c attention_chart.c attention_options.c attention_report.c)
