@@ -79,7 +79,7 @@ static bool refuse_elements(const operand *one, unsigned accepted) {
     if (dtype)
         PyErr_Format(PyExc_TypeError, "%s has dtype %S, but must be %s%s", one->parameter->name,
                      dtype, list,
-                     one->is_written && one->parameter->role != RESULT ? " to be updated" : "");
+                     one->is_written && one->parameter->role == SETTING ? " to be updated" : "");
     Py_XDECREF(dtype);
     return false;
 }
@@ -135,6 +135,10 @@ static bool replace(call_state *call, operand *one, PyObject *object) {
 static bool check_layout(const call_state *call, const operand *one) {
     if (!one->view.is_aligned)
         return RAISE(ValueError, "%s must be aligned and in native byte order",
+                     one->parameter->name);
+    if (call->operation->is_one_call && !has_even_rows(call, one))
+        return RAISE(ValueError,
+                     "%s must have one stride from token to token, across sequences too",
                      one->parameter->name);
     return has_usable_strides(call, one) ||
            RAISE(ValueError, "%s must have stride 1 on its last axis", one->parameter->name);
@@ -205,7 +209,7 @@ static bool is_updated(const call_state *call, const parameter *spec) {
 static operand *add_operand(call_state *call, const parameter *spec, PyObject *value) {
     operand *one = &call->operands[call->count++];
     one->parameter = spec, one->object = Py_XNewRef(value);
-    one->is_written = spec->role == RESULT || is_updated(call, spec);
+    one->is_written = spec->role == RESULT || spec->is_updated || is_updated(call, spec);
     return one;
 }
 
@@ -222,10 +226,9 @@ static bool take_array(call_state *call, const parameter *spec, PyObject *value)
     if (needs_conversion(call, one) ? !replace(call, one, convert(call, one))
                                     : !check_array(call, one))
         return false;
-    if (one->is_written) {
-        if (!one->view.is_writable) return RAISE(ValueError, "%s is read-only", spec->name);
-        return check_layout(call, one);
-    }
+    if (one->is_written && !one->view.is_writable)
+        return RAISE(ValueError, "%s is read-only", spec->name);
+    if (one->is_written || spec->role == CACHE) return check_layout(call, one);
     if ((!one->view.is_aligned || !has_usable_strides(call, one)) && !make_dense(call, one))
         return false;
     if (!spec->shares_strides || one[-1].parameter != spec - 1 || call->rows == 0 ||
@@ -278,8 +281,10 @@ static bool prepare_allocation(call_state *call, const parameter *spec) {
 bool make_result(call_state *call, const parameter *spec) {
     const operand *first = call->operands;
     if (!prepare_allocation(call, spec)) return false;
-    PyObject *dtype =
-        library_dtype(first->view.library, __builtin_ctz(accepted_elements(call, spec)));
+    const unsigned accepted = accepted_elements(call, spec);
+    const bool is_like_first = spec->is_like_first && (accepted & BIT(first->view.type));
+    PyObject *dtype = library_dtype(
+        first->view.library, is_like_first ? first->view.type : (element)__builtin_ctz(accepted));
     if (!dtype) return false;
     PyObject *made =
         PyObject_CallFunctionObjArgs(call->allocate, call->shape, call->strides, dtype, NULL);

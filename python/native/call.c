@@ -12,13 +12,21 @@ static bool begins_with_field(const char *message, field member) {
     return length && strncmp(message, member.name, length) == 0 && message[length] == ' ';
 }
 
+static bool is_about_memory(const char *message, const parameter *spec) {
+    for (size_t i = 0; i < sizeof spec->axis_strides / sizeof(field); i++)
+        if (begins_with_field(message, spec->axis_strides[i])) return true;
+    return begins_with_field(message, spec->pointer);
+}
+
 /* The Python argument behind the field that a message of the library's begins with, if its name is
  * not the field's. */
 static const char *culprit(const operation *op, const char *message) {
     const parameter *const end = op->parameters + op->count;
-    for (const parameter *spec = op->parameters; spec < end; spec++)
+    for (const parameter *spec = op->parameters; spec < end; spec++) {
         if (begins_with_field(message, spec->scalar))
             return strcmp(spec->name, spec->scalar.name) != 0 ? spec->name : NULL;
+        if (spec->role == CACHE && is_about_memory(message, spec)) return spec->name;
+    }
     for (const named_size *size = op->sizes; size < op->sizes + MAX_SIZES; size++) {
         if (!begins_with_field(message, size->field)) continue;
         for (const parameter *spec = op->parameters; spec < end; spec++)
@@ -30,6 +38,12 @@ static const char *culprit(const operation *op, const char *message) {
 
 static bool succeeded(const call_state *call, tks_status status) {
     return status == TKS_OK || raise_status(status, culprit(call->operation, tks_last_error()));
+}
+
+const operand *operand_at(const call_state *call, size_t pointer) {
+    for (const operand *one = call->operands; one < call->operands + call->count; one++)
+        if (one->parameter->pointer.offset == pointer) return one;
+    return NULL;
 }
 
 static void set_type(call_state *call, const operand *one) {
@@ -85,6 +99,10 @@ static int64_t set_strides(call_state *call, int joined) {
             FIELD_OF(call, int64_t, spec->stride) = one->strides[last];
         if (spec->outer_stride.offset)
             FIELD_OF(call, int64_t, spec->outer_stride) = one->outer_stride;
+        if (!spec->axis_strides->offset || one->low == one->high) continue;
+        for (int i = 0; i < one->view.axes - 1; i++)
+            FIELD_OF(call, int64_t, spec->axis_strides[i]) =
+                one->view.shape[i] > 1 ? one->view.strides[i] : 0;
     }
     return rows;
 }
@@ -137,9 +155,9 @@ static bool run(call_state *call, PyObject *const *values, PyObject *out) {
     const parameter *spec = op->parameters;
     do {
         if (!take_argument(call, spec++, *values++)) return false;
-    } while (!spec->shape);
+    } while (!spec->shape || spec->is_early);
     if (op->derive && !op->derive(call)) return false;
-    while (spec->role != RESULT)
+    while (spec < op->parameters + op->count && spec->role != RESULT)
         if (!take_argument(call, spec++, *values++)) return false;
     set_sizes_and_types(call);
     if (op->check && !op->check(call)) return false;
@@ -161,6 +179,7 @@ static bool run(call_state *call, PyObject *const *values, PyObject *out) {
 static PyObject *pack_results(const call_state *call, PyObject *type, PyObject *out) {
     const operand *const end = call->operands + call->count, *first = call->operands;
     while (first < end && first->parameter->role != RESULT) first++;
+    if (first == end) return Py_NewRef(Py_None);
     if (end - first == 1) return Py_NewRef(first->object);
     if ((PyObject *)Py_TYPE(out) == type && !call->allocate) return Py_NewRef(out);
 

@@ -48,6 +48,10 @@ PyObject *call_floor(PyObject *module, PyObject *arguments);
 /* gguf.c */
 PyObject *open_gguf(PyObject *module, PyObject *arguments);
 
+/* Null unless an array was given for the field at that offset. The field itself cannot tell, since
+ * an empty array's pointer may be null. */
+const operand *operand_at(const call_state *call, size_t pointer);
+
 /* arguments.c: checks a value, converts it if need be, and enters it in the call. */
 bool take_argument(call_state *call, const parameter *spec, PyObject *value);
 bool make_result(call_state *call, const parameter *spec);
@@ -61,13 +65,16 @@ bool take_option(call_state *call, const parameter *spec, PyObject *value);
 bool type_from_name(PyObject *name, tks_type *type);
 tks_type type_of_element(element type);
 /* Refuses a row that is no whole number of blocks. */
-bool width_of_blocks(int64_t bytes, tks_type type, int64_t block_bytes, int64_t *width);
+bool width_of_blocks(const char *name, int64_t bytes, tks_type type, int64_t block_bytes,
+                     int64_t *width);
 /* Blocks are bytes. */
 element element_of_type(tks_type type);
 
 /* shapes.c */
 bool fit_shape(call_state *call, operand *one);
 bool has_usable_strides(const call_state *call, const operand *one);
+/* Whether one stride leads from each of the array's rows to the next. */
+bool has_even_rows(const call_state *call, const operand *one);
 int full_shape(const call_state *call, const parameter *spec, int64_t *shape);
 /* The first axis of the longest run of last axes that one C call can take as its rows. */
 int first_joined_axis(const call_state *call);

@@ -35,13 +35,6 @@ OPERATION(route, route, .rows = AT(tokens), .sizes = {{'v', AT(experts)}, {'k', 
 #define SHARED_GATE                                                                                \
     PER_TOKEN(shared_gate, "*", ANY_FLOAT), .type = AT(shared_gate_type), .is_optional = true
 
-/* The struct's pointer cannot tell, since an empty array's may be null. */
-static bool is_given(const call_state *call, size_t pointer) {
-    for (const operand *one = call->operands; one < call->operands + call->count; one++)
-        if (one->parameter->pointer.offset == pointer) return true;
-    return false;
-}
-#define IS_GIVEN(call, member) is_given(call, offsetof(ARGS, member))
 #define CHECK_SHARED_GATE(call)                                                                    \
     (!IS_GIVEN(call, shared_gate) || IS_GIVEN(call, shared) ||                                     \
      RAISE(ValueError, "shared_gate is given, but shared is not"))

@@ -24,8 +24,8 @@ static PyObject *redirect(const library *owner, const operation *op, PyObject *c
 /* `self` is a capsule of the operation, whose context is the type of its results. */
 static PyObject *run(PyObject *self, PyObject *const *values, Py_ssize_t count) {
     const operation *op = PyCapsule_GetPointer(self, NULL);
-    if (count < 2 || count > op->count || op->parameters[count - 1].role != RESULT ||
-        op->parameters[count - 2].role == RESULT)
+    if (count < 2 || count > op->count + 1 || op->parameters[count - 2].role == RESULT ||
+        (count <= op->count && op->parameters[count - 1].role != RESULT))
         return PyErr_Format(PyExc_TypeError, "%s was given %zd values", op->name, count);
     const library *owner = NULL;
     if (!library_of(values[0], &owner)) return NULL;
@@ -62,9 +62,11 @@ static PyObject *describe_parameter(const operation *op, const parameter *spec) 
     char letter[2] = "";
     for (int i = 0; spec->scalar.offset && i < MAX_SIZES; i++)
         if (op->sizes[i].field.offset == spec->scalar.offset) letter[0] = op->sizes[i].letter;
-    return Py_BuildValue("sNzzzsi", spec->name, PyBool_FromLong(spec->role == RESULT), spec->shape,
+    return Py_BuildValue("sNzzzsiNN", spec->name, PyBool_FromLong(spec->role == RESULT),
+                         spec->shape,
                          spec->elements ? element_names[__builtin_ctz(spec->elements)] : NULL,
-                         spec->scalar.offset ? scalars[spec->scalar_type] : NULL, letter, flag);
+                         spec->scalar.offset ? scalars[spec->scalar_type] : NULL, letter, flag,
+                         PyBool_FromLong(spec->is_updated), PyBool_FromLong(spec->is_like_first));
 }
 
 static PyObject *parameters(PyObject *module, PyObject *arguments) {

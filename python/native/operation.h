@@ -6,7 +6,7 @@
 
 #include <tokstep/tokstep.h>
 
-enum { MAX_PARAMETERS = 24, MAX_SIZES = 4, MAX_WEIGHTS = 3, MAX_ARGS_BYTES = 512 };
+enum { MAX_PARAMETERS = 24, MAX_SIZES = 8, MAX_WEIGHTS = 3, MAX_ARGS_BYTES = 512 };
 
 /* A member of the operation's struct. Offset 0 is the struct's size, so it stands for none. */
 typedef struct field {
@@ -17,6 +17,7 @@ typedef struct field {
 typedef enum role {
     SETTING, /* a number or a list, or an array of any suitable type; broadcast over the batch */
     INPUT,   /* an array of the stated type and exactly the batch's shape */
+    CACHE,   /* like an input, but never copied; bytes are Q8_0 blocks, whose floats count */
     RESULT
 } role;
 
@@ -36,21 +37,26 @@ typedef struct parameter {
     const char *name;
     role role;
     /* A letter for each axis, and * for the batch's: "*v", or with two letters "s*k" or "*kw".
-     * The first array with a letter sets its size. Null for a plain value, and empty for an array
-     * that only tells the results' library and device. */
+     * Without a batch there may be up to four. The first array with a letter sets its size. Null
+     * for a plain value, and empty for an array that only tells the results' library and device. */
     const char *shape;
     /* A bit for each element that C takes. Others are converted to the lowest. Arrays with none
      * share one: the first input's, unless the operation has an AS_DTYPE parameter. */
     unsigned elements;
     field pointer, type;
-    field stride;       /* between rows; without it they must be dense */
-    field outer_stride; /* of the s in "s*k", or the k in "*kw" */
-    field scalar;       /* takes a number in place of the array */
+    field stride;          /* between rows; without it they must be dense */
+    field outer_stride;    /* of the s in "s*k", or the k in "*kw" */
+    field axis_strides[3]; /* of each axis but the last, in a shape without a batch */
+    field scalar;          /* takes a number in place of the array */
     scalar_type scalar_type;
     const char *const *choices; /* ends in null */
     field written_if;           /* a flag, earlier in the table, that makes C update this array */
+    bool is_updated;            /* always */
     bool is_optional;           /* None leaves the field's default */
     bool is_exact;              /* a setting that is never broadcast */
+    bool may_be_one;            /* a setting without a batch, for which one value may stand */
+    bool is_early;              /* an array that `derive` needs */
+    bool is_like_first;         /* a result whose type is by default the first input's */
     bool is_verbatim;           /* its elements are bits, which no conversion would keep */
     bool shares_strides;        /* with the parameter before it */
     bool may_be_result;         /* an input that may be the result itself */
@@ -74,9 +80,11 @@ typedef struct operation {
     const parameter *parameters;
     int count;
     field rows;
+    bool is_one_call;            /* the batch cannot be split, so one stride must cover it */
     field first_row;             /* is told where each part of a split batch begins */
     named_size sizes[MAX_SIZES]; /* a number given for one of these fields sets its letter too */
-    /* Sets the letters that follow from the first input and the plain values right after it. */
+    /* Sets the letters that follow from the first input and the plain or early values right after
+     * it. */
     bool (*derive)(struct call_state *call);
     bool (*check)(const struct call_state *call); /* rules that span several arguments */
 } operation;

@@ -147,9 +147,28 @@ extern const operation quantize_operation, dequantize_operation, embed_operation
     matvec_operation;
 /* expert_operations.c */
 extern const operation route_operation, combine_operation, experts_operation;
+/* attention_operations.c */
+extern const operation attention_operation, attention_merge_operation, attention_scores_operation,
+    attention_apply_operation, kv_append_operation;
 
-const operation *const operations[] = {
-    &softmax_operation,    &topk_operation,     &topk_shard_operation, &topk_merge_operation,
-    &sample_operation,     &logprobs_operation, &compare_operation,    &quantize_operation,
-    &dequantize_operation, &embed_operation,    &unpack_operation,     &matvec_operation,
-    &route_operation,      &combine_operation,  &experts_operation,    NULL};
+const operation *const operations[] = {&softmax_operation,
+                                       &topk_operation,
+                                       &topk_shard_operation,
+                                       &topk_merge_operation,
+                                       &sample_operation,
+                                       &logprobs_operation,
+                                       &compare_operation,
+                                       &quantize_operation,
+                                       &dequantize_operation,
+                                       &embed_operation,
+                                       &unpack_operation,
+                                       &matvec_operation,
+                                       &route_operation,
+                                       &combine_operation,
+                                       &experts_operation,
+                                       &attention_operation,
+                                       &attention_merge_operation,
+                                       &attention_scores_operation,
+                                       &attention_apply_operation,
+                                       &kv_append_operation,
+                                       NULL};

@@ -38,12 +38,13 @@ bool type_from_name(PyObject *name, tks_type *type) {
            RAISE(ValueError, "type is %R, which is not supported; see tokstep.TYPES", name);
 }
 
-bool width_of_blocks(int64_t bytes, tks_type type, int64_t block_bytes, int64_t *width) {
+bool width_of_blocks(const char *name, int64_t bytes, tks_type type, int64_t block_bytes,
+                     int64_t *width) {
     if (__builtin_mul_overflow(bytes / block_bytes, tks_block_width(type), width))
         *width = INT64_MAX;
     return bytes % block_bytes == 0 ||
            RAISE(ValueError,
-                 "blocks has rows of %lld bytes, which is no multiple of %s's block of %lld",
+                 "%s has rows of %lld bytes, which is no multiple of %s's block of %lld", name,
                  (long long)bytes, tks_type_name(type), (long long)block_bytes);
 }
 

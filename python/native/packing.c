@@ -68,7 +68,7 @@ static bool take_shape(request *job) {
                      tks_type_name(args->type));
     const int64_t block_bytes = has_planes ? tks_block_width(args->type) / CODES_PER_BYTE
                                            : (int64_t)tks_block_bytes(args->type);
-    return width_of_blocks(bytes, args->type, block_bytes, &args->width);
+    return width_of_blocks("blocks", bytes, args->type, block_bytes, &args->width);
 }
 
 static bool take_scales(request *job) {

@@ -12,6 +12,8 @@
 #define AT(member)                                                                                 \
     { offsetof(ARGS, member), #member }
 
+#define IS_GIVEN(call, member) (operand_at(call, offsetof(ARGS, member)) != NULL)
+
 #define ARRAY(name_, role_, shape_, elements_, member)                                             \
     .name = (name_), .role = (role_), .shape = (shape_), .elements = (elements_),                  \
     .pointer = AT(member)

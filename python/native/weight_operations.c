@@ -49,7 +49,7 @@ static bool derive_width(call_state *call) {
     if (given != UINT8 && given != held)
         return RAISE(TypeError, "blocks has dtype %s, which does not hold %s", element_names[given],
                      tks_type_name(type));
-    return width_of_blocks(SIZE_OF(call, 'b') * element_bytes(given), type,
+    return width_of_blocks("blocks", SIZE_OF(call, 'b') * element_bytes(given), type,
                            (int64_t)tks_block_bytes(type), &SIZE_OF(call, 'w')) &&
            (given == held || view_as_floats(call, call->operands, held));
 }

@@ -1,12 +1,13 @@
 """The kernels that a language model runs for every token, for NumPy, PyTorch, CuPy and JAX."""
 
 from . import _native
+from ._attention import attention, attention_apply, attention_merge, attention_scores, kv_append
 from ._devices import DeviceInfo, device_info, devices, get_num_threads, set_isa, set_num_threads
 from ._experts import combine, experts, route
 from ._functions import compare, logprobs, sample, softmax, topk, topk_merge, topk_shard
 from ._gguf import GGUF, GGUFTensor
 from ._products import dequantize, embed, matvec, quantize, unpack
-from ._results import Divergence, Logprobs, Routing, Sample, Shard, TopK
+from ._results import Attention, Divergence, Logprobs, Routing, Sample, Shard, TopK
 from ._weights import TYPES, Weights
 from .comparison import Comparison, ComparisonResult
 from .sampler import Sampler
@@ -16,6 +17,7 @@ __version__: str = _native.VERSION
 __all__ = [
     "GGUF",
     "TYPES",
+    "Attention",
     "Comparison",
     "ComparisonResult",
     "DeviceInfo",
@@ -28,6 +30,10 @@ __all__ = [
     "Shard",
     "TopK",
     "Weights",
+    "attention",
+    "attention_apply",
+    "attention_merge",
+    "attention_scores",
     "combine",
     "compare",
     "dequantize",
@@ -36,6 +42,7 @@ __all__ = [
     "embed",
     "experts",
     "get_num_threads",
+    "kv_append",
     "logprobs",
     "matvec",
     "quantize",

@@ -1,4 +1,4 @@
-"""The named tuples that functions return. Each field has the logits' leading axes."""
+"""The named tuples that functions return. Each field has the first input's leading axes."""
 
 from typing import Any, NamedTuple
 
@@ -38,6 +38,11 @@ class Routing(NamedTuple):
     indices: Any  # int32 [..., k], best first
 
 
+class Attention(NamedTuple):
+    out: Any  # [..., heads, value_dim]
+    lse: Any  # float32 [..., heads]: the natural log of the sum of exp(score), with the sink's
+
+
 # Every operation that native/operations.c lists. One with a single result returns it bare.
 RESULTS: dict[str, Any] = {
     "softmax": tuple,
@@ -55,4 +60,9 @@ RESULTS: dict[str, Any] = {
     "route": Routing,
     "combine": tuple,
     "experts": tuple,
+    "attention": Attention,
+    "attention_merge": Attention,
+    "attention_scores": tuple,
+    "attention_apply": tuple,
+    "kv_append": tuple,
 }

@@ -49,6 +49,8 @@ class Parameter(NamedTuple):
     scalar: str | None  # the kind of plain value that it takes, if any
     letter: str  # the size that this number sets, if any
     written_if: int  # the position of the flag that has it updated, or -1
+    is_updated: bool  # whatever the flags
+    is_like_first: bool  # a result that has the first input's dtype unless told another
 
 
 def _slots(spec: Parameter) -> list[str]:
@@ -56,6 +58,8 @@ def _slots(spec: Parameter) -> list[str]:
     name = spec.name.replace(".", "_")
     if spec.is_result:
         return [f"Tensor({name}!) {name}"]
+    if spec.is_updated:
+        return [f"Tensor({name}!)? {name}"]
     slots = [f"{_SCHEMA_TYPES[spec.scalar]}? {name}_number"] if spec.scalar else []
     if spec.shape is not None:
         slots.append(f"Tensor? {name}")
@@ -130,6 +134,13 @@ def _spreader(spec: Parameter) -> Spread:
             value = first.new_ones((), dtype=torch.float32) * value
         return (value, None, *after) if isinstance(value, _NUMBERS) else array(value, first)
 
+    def updated(value: Any, first: torch.Tensor) -> tuple[Any, ...]:
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"{name} must be an array to be updated in place")
+        return (value,)
+
+    if spec.is_updated:
+        return updated
     if spec.shape is not None:
         return number_or_array if spec.scalar else array
     if convert:
@@ -144,6 +155,14 @@ def _block_sizes(first: torch.Tensor, inner: str, type_name: str) -> dict[str, A
     return {"w": (first.shape[-1] * first.element_size() // size * width,)}
 
 
+def _cache_sizes(cache: Any, letters: str) -> dict[str, Any]:
+    """Its slots and its head size, which are all that results take from it."""
+    if not isinstance(cache, torch.Tensor):
+        raise TypeError("a cache must be a tensor to be compiled")
+    width, size = _BLOCKS["q8_0"] if cache.dtype == torch.uint8 else (1, 1)
+    return {letters[1]: cache.shape[1:2], letters[3]: (cache.shape[-1] // size * width,)}
+
+
 def _sizer(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], dict[str, Any]]:
     """Gives a call's sizes by letter, and its batch's shape under *."""
     pattern = inputs[0].shape
@@ -151,12 +170,18 @@ def _sizer(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], dict[str, A
     numbers = tuple((at, spec.letter) for at, spec in enumerate(inputs) if spec.letter)
     weights = tuple(at for at, spec in enumerate(inputs) if spec.scalar == "weights")
     types = tuple(at for at, spec in enumerate(inputs) if spec.name == "type")
+    shapes = (spec.shape or "" for spec in inputs)
+    caches = tuple((at, letters) for at, letters in enumerate(shapes) if letters.startswith("psg"))
 
     def sizes_of(values: Sequence[Any]) -> dict[str, Any]:
         shape = values[0].shape
         sizes = {"*": shape[len(outer) : len(shape) - len(inner)] if pattern else ()}
         if inner:
             sizes[inner[-1]] = shape[-1:]
+        if len(inner) > 1:
+            sizes[inner[0]] = shape[-2:-1]
+        for at, letters in caches:
+            sizes.update(_cache_sizes(values[at], letters))
         for at, letter in numbers:
             sizes[letter] = (values[at],)
         for at in weights:  # the last give the result's rows
@@ -174,6 +199,7 @@ def _allocator(result: Parameter, inputs: Sequence[Parameter]) -> Callable[..., 
     letters, own = result.shape or "", getattr(torch, result.dtype or "", None)
     named = tuple(at for at, spec in enumerate(inputs) if spec.scalar == "dtype")
     sharing = tuple(at for at, spec in enumerate(inputs) if spec.shape and not spec.dtype)
+    is_f32_by_default = bool(named) and not result.is_like_first
 
     def shared_dtype(values: Sequence[Any]) -> Any:
         if named and values[named[0]] is not None:
@@ -181,7 +207,7 @@ def _allocator(result: Parameter, inputs: Sequence[Parameter]) -> Callable[..., 
         for at in sharing:
             if values[at] is not None:
                 return values[at].dtype
-        return torch.float32 if named else values[0].dtype
+        return torch.float32 if is_f32_by_default else values[0].dtype
 
     def allocate(values: Sequence[Any], sizes: dict[str, Any]) -> Any:
         shape = [size for letter in letters for size in sizes[letter]]
@@ -209,7 +235,7 @@ def _register(name: str, inputs: Sequence[Parameter], results: Sequence[Paramete
                 used = [_weights_numbered(used[0])]
             values.append(used[0] if used else None)
             start += count
-        direct(*values, slots[start:] if len(results) > 1 else slots[start])
+        direct(*values, slots[start] if len(results) == 1 else slots[start:])
 
     schema = ", ".join(slot for spec in (*inputs, *results) for slot in _slots(spec))
     torch.library.define(f"tokstep::{name}", f"({schema}) -> ()", lib=_LIBRARY)
@@ -245,6 +271,8 @@ def _traceable(name: str) -> Callable[..., Any]:
                 slots += (None,) * (width - 1) + (value,)
             else:
                 slots += (None,) * width if value is None else spread(value, first)
+        if not count:
+            return op(*slots)
         given = [None] * count if out is None else [out] if count == 1 else out
         if len(given) != count:
             raise ValueError(f"out has {len(given)} entries, but must have {count}")
