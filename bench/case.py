@@ -12,25 +12,30 @@ import torch
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 _NAME = re.compile(r"(\w+)/([1-9]\d*)x([1-9]\d*)((?:/[a-z][\w.-]*)+)")
+_ATTENTION = re.compile(r"attention/b(\d+)/([\w-]+)/(\d+)/(\w+)")
 _OPTION = re.compile(r"([a-z]+)(\d+(?:\.\d+)?)?")
 WITH_WEIGHTS = ("matvec", "experts")
 
 
 @dataclass(frozen=True)
 class Case:
-    """Named as in `tokstep bench`: sample/64x151936/k50-p0.9-t0.8/f32."""
+    """Named as in `tokstep bench`: sample/64x151936/k50-p0.9-t0.8/f32.
+
+    In attention/b32/h32-kv8-d128/4096/f16, the batch counts as rows and the span as the width.
+    """
 
     name: str
     operation: str
     rows: int
     width: int
     options: dict[str, float]
-    type: str  # of the logits, or of the weights
+    type: str  # of the logits, the weights or the cache
     device: torch.device
 
     @staticmethod
     def parse(name: str, device: torch.device) -> Case | None:
-        if not (match := _NAME.fullmatch(name)):
+        match = _NAME.fullmatch(_ATTENTION.sub(r"attention/\1x\3/\2/\4", name))
+        if not match:
             return None
         operation, rows, width, rest = match.groups()
         *listed, type_name = rest[1:].split("/")

@@ -20,9 +20,9 @@ def race(case: Case, contenders: dict[str, ModuleType]) -> dict[str, Any]:
     """A case's record. A contender that lacks the operation is not in it."""
     operation = OPERATIONS[case.operation]
     torch.manual_seed(0)
-    # Logits have just been written when they are read, but a model's weights outgrow any cache.
+    # Logits have just been written when they are read, but weights and KV caches outgrow any cache.
     rotates_logits = case.device.type == "cuda" and case.operation != "route"
-    is_cold = rotates_logits or case.operation in WITH_WEIGHTS
+    is_cold = rotates_logits or case.operation in (*WITH_WEIGHTS, "attention")
     slots = timing.rotation(functools.partial(operation.make_inputs, case), is_cold)
     entries: dict[str, dict[str, Any]] = {}
     verified: list[tuple[str, str, timing.Calls]] = []

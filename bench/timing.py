@@ -1,8 +1,8 @@
 """Microseconds per call.
 
 On a GPU: the median over replays of a CUDA graph of back-to-back calls, whose inputs rotate through
-at least 200 MB. On a CPU: contenders take turns; the median of each one's turns. Weights rotate
-there too, through several times the cache.
+at least 200 MB. On a CPU: contenders take turns; the median of each one's turns. Weights and KV
+caches rotate there too, through several times the processor's cache.
 """
 
 from __future__ import annotations

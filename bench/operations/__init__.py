@@ -6,7 +6,17 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from bench.case import Case
-from bench.operations import compare, experts, logprobs, matvec, route, sample, softmax, topk
+from bench.operations import (
+    attention,
+    compare,
+    experts,
+    logprobs,
+    matvec,
+    route,
+    sample,
+    softmax,
+    topk,
+)
 from bench.verify import Check
 
 
@@ -31,4 +41,5 @@ OPERATIONS: dict[str, Operation] = {
     "matvec": matvec,
     "route": route,
     "experts": experts,
+    "attention": attention,
 }

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from typing import Any
 
 import flashinfer
 import torch
 
 from bench.case import AbsentError, Case, Method
+from bench.operations.attention import Heads
 
 OFFSETS_PER_ROW = 32  # what its samplers reserve from a generator
+PAGE_SLOTS, WORKSPACE_BYTES = 16, 128 << 20
+GROUPS_WITHOUT_TENSOR_CORES = (1, 2, 3, 4, 8)
 
 
 def version(device: torch.device) -> str:
@@ -57,3 +62,40 @@ def logprobs(case: Case) -> Method:
         "the log-probability alone, without rank and entropy",
         read=lambda logprob: (logprob, None, None),
     )
+
+
+def _decoder(case: Case, use_tensor_cores: bool) -> Method:
+    note = f"fastest {'with' if use_tensor_cores else 'without'} tensor cores"
+    if case.rows == 1:
+        return Method(
+            functools.partial(
+                flashinfer.single_decode_with_kv_cache, use_tensor_cores=use_tensor_cores
+            ),
+            note,
+            read=lambda out: out[None],
+            prepare=lambda cache, q: (q[0], *cache[:, 0]),
+        )
+
+    heads, page_slots = Heads.of(case), math.gcd(case.width, PAGE_SLOTS)
+    width = case.width // page_slots
+    pages = torch.arange(case.rows * width + 1, dtype=torch.int32, device=case.device)
+    workspace = torch.zeros(WORKSPACE_BYTES, dtype=torch.uint8, device=case.device)
+    wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
+        workspace, use_tensor_cores=use_tensor_cores
+    )
+    table = pages[::width].contiguous(), pages[:-1], pages.new_full((case.rows,), page_slots)
+    wrapper.plan(*table, *heads, page_slots, q_data_type=case.dtype, kv_data_type=case.dtype)
+    shape = (2, -1, page_slots, heads.of_cache, heads.dim)
+    return Method(
+        wrapper.run,
+        f"{note}; its plan is not timed",
+        prepare=lambda cache, q: (q, cache.view(shape).unbind()),
+    )
+
+
+def attention(case: Case) -> list[Method]:
+    if case.type == "f32":
+        raise AbsentError("it has no f32 cache")
+    heads = Heads.of(case)
+    has_both = heads.of_queries // heads.of_cache in GROUPS_WITHOUT_TENSOR_CORES
+    return [_decoder(case, use) for use in ([True, False] if has_both else [True])]

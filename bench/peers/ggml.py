@@ -11,12 +11,12 @@ import weakref
 from ctypes import c_int
 from typing import Any
 
-import llama_cpp
 import numpy as np
 import torch
 
 from bench.case import AbsentError, Case, Method
 from bench.peers import ggml_calls as ggml
+from bench.peers.ggml_attention import attention as attention
 from bench.peers.ggml_experts import experts as experts
 from bench.peers.ggml_experts import route as route
 from bench.peers.ggml_matvec import matvec as matvec
@@ -29,7 +29,7 @@ def version(device: torch.device) -> str:
     if device.type != "cpu":
         raise AbsentError("this benchmark drives only its CPU back end")
     own = ggml.function("version", ctypes.c_char_p)().decode()
-    return f"{own} (llama-cpp-python {llama_cpp.__version__})"
+    return f"{own} ({ggml.library().origin})"
 
 
 class _Graph:
@@ -76,6 +76,8 @@ def softmax(case: Case) -> Method:
 
 def sample(case: Case) -> Method:
     """Top-k goes first, as in llama.cpp, which is faster and gives the same distribution."""
+    import llama_cpp
+
     chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
     for link in (
         llama_cpp.llama_sampler_init_top_k(case.k),

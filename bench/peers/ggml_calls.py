@@ -1,4 +1,4 @@
-"""ggml's C functions, from the libraries of llama-cpp-python."""
+"""ggml's C functions, from the libggml-cpu that TOKSTEP_GGML_CPU names, or llama-cpp-python's."""
 
 from __future__ import annotations
 
@@ -6,28 +6,50 @@ import ctypes
 import functools
 import itertools
 import logging
+import os
 import weakref
 from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
-import llama_cpp
 import torch
 
 from bench.case import AbsentError
 
 SPARE_BYTES = 1 << 13  # for the structures of a context with a few tensors
 MAX_NODES = 128
+SURE_TYPES = 40  # up to MXFP4. ggml does not export its count, and aborts past it.
 
 
 class _InitParams(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
+class Library(NamedTuple):
+    handle: ctypes.CDLL  # finds the symbols of the libraries that it links too
+    origin: str
+    type_count: int
+
+
+@functools.cache
+def library() -> Library:
+    if path := os.environ.get("TOKSTEP_GGML_CPU"):
+        try:
+            handle = ctypes.CDLL(path)
+        except OSError as error:
+            raise AbsentError(f"TOKSTEP_GGML_CPU cannot be loaded: {error}") from error
+        if not hasattr(handle, "ggml_backend_cpu_init"):
+            raise AbsentError(f"TOKSTEP_GGML_CPU is {path}, which lacks ggml's CPU back end")
+        return Library(handle, os.path.basename(path), SURE_TYPES)
+    import llama_cpp
+
+    origin = f"llama-cpp-python {llama_cpp.__version__}"
+    return Library(llama_cpp.llama_cpp._lib, origin, llama_cpp.GGML_TYPE_COUNT)
+
+
 @functools.cache
 def function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """libllama links ggml, so its handle finds those symbols too."""
-    return ctypes.CFUNCTYPE(result, *parameters)((f"ggml_{name}", llama_cpp.llama_cpp._lib))
+    return ctypes.CFUNCTYPE(result, *parameters)((f"ggml_{name}", library().handle))
 
 
 def call(name: str, *pointers: int) -> Any:
@@ -56,9 +78,9 @@ def new_context(owner: object, room: int, holds_data: bool = True) -> int:
 
 def new_matrix(context: int, type_name: str, rows: int, width: int, count: int = 1) -> Any:
     name_of = function("type_name", c_char_p, c_int)
-    names = [(name_of(number) or b"").lower() for number in range(llama_cpp.GGML_TYPE_COUNT)]
+    names = [(name_of(number) or b"").lower() for number in range(library().type_count)]
     if type_name.encode() not in names:
-        raise AbsentError(f"this version lacks {type_name}")
+        raise AbsentError(f"{library().origin} is not known to have {type_name}")
     number = c_int(names.index(type_name.encode()))
     return node(context, "new_tensor_3d", number, *map(c_int64, (width, rows, count)))
 

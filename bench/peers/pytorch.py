@@ -9,6 +9,7 @@ import torch
 from bench.case import AbsentError, Case, Method
 from bench.operations.matvec import as_floats
 from bench.operations.route import Router
+from bench.peers.pytorch_attention import attention as attention
 
 Tensor = torch.Tensor
 

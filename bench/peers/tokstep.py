@@ -97,3 +97,12 @@ def experts(case: Case) -> Method:
         return *packed, layer.x, layer.weights, indices
 
     return Method(_writing_in_place(case, tokstep.experts), prepare=pack)
+
+
+def attention(case: Case) -> Method:
+    lengths = torch.full((case.rows,), case.width, dtype=torch.int32, device=case.device)
+    return Method(
+        _writing_in_place(case, tokstep.attention),
+        read=lambda results: results.out,
+        prepare=lambda cache, q: (q, *cache, lengths),
+    )
