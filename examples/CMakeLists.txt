@@ -20,5 +20,8 @@ target_link_libraries(sample_example PRIVATE tokstep::tokstep)
 add_executable(matvec_example matvec.c)
 target_link_libraries(matvec_example PRIVATE tokstep::tokstep)
 
+add_executable(attention_example attention.c)
+target_link_libraries(attention_example PRIVATE tokstep::tokstep)
+
 add_executable(experts_example experts.c)
 target_link_libraries(experts_example PRIVATE tokstep::tokstep)

@@ -8,9 +8,10 @@ endforeach()
 find_program(TOKSTEP_TEST_INTERPRETER python3)
 set(environment TOKSTEP=$<TARGET_FILE:tokstep_cli> TOKSTEP_SANITIZED=$<BOOL:${TOKSTEP_SANITIZE}>
   TOKSTEP_MATVEC_EXAMPLE=$<TARGET_FILE:matvec_example>
-  TOKSTEP_EXPERTS_EXAMPLE=$<TARGET_FILE:experts_example>)
-foreach(name compare demo experts_example gguf ids inspect labels large matvec_example npy options
-    output route safetensors sample text)
+  TOKSTEP_EXPERTS_EXAMPLE=$<TARGET_FILE:experts_example>
+  TOKSTEP_ATTENTION_EXAMPLE=$<TARGET_FILE:attention_example>)
+foreach(name attention_example compare demo experts_example gguf ids inspect labels large
+    matvec_example npy options output route safetensors sample text)
   if(TOKSTEP_TEST_INTERPRETER)
     add_test(NAME files/${name} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
   else()

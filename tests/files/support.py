@@ -21,6 +21,18 @@ def log_softmax(row, temperature=1.0):
     return [(x - top) / temperature - math.log(total) for x in row]
 
 
+def random_values():
+    """Those of the examples."""
+    state = 1
+    while True:
+        state = state * 48271 % (2**31 - 1)
+        yield (state % 255 - 127) / 128
+
+
+def multiply(matrix, x):
+    return [sum(a * b for a, b in zip(row, x, strict=True)) for row in matrix]
+
+
 def softmax(row, temperature=1.0):
     return [math.exp(x) for x in log_softmax(row, temperature)]
 

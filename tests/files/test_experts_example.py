@@ -6,21 +6,10 @@ import re
 import subprocess
 import unittest
 
-from support import ROOT, ProgramTest, softmax
+from support import ROOT, ProgramTest, multiply, random_values, softmax
 
 EXAMPLE = os.environ.get("TOKSTEP_EXPERTS_EXAMPLE", ROOT / "build/examples/experts_example")
 WIDTH, EXPERT_WIDTH, EXPERTS, K = 64, 32, 16, 4
-
-
-def random_values():
-    state = 1
-    while True:
-        state = state * 48271 % (2**31 - 1)
-        yield (state % 255 - 127) / 128
-
-
-def multiply(matrix, x):
-    return [sum(a * b for a, b in zip(row, x, strict=True)) for row in matrix]
 
 
 def sigmoid(x):

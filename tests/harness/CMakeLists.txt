@@ -23,10 +23,11 @@ endif()
 
 # The real commands, with the linker steering their calls through a pretend GPU that can misbehave.
 add_executable(tokstep_faulty ${PROJECT_SOURCE_DIR}/cli/main.c faults.c pretend_gpu.c
-  mixture_faults.c product_faults.c sampling_faults.c)
+  attention_faults.c mixture_faults.c product_faults.c sampling_faults.c)
 target_link_libraries(tokstep_faulty PRIVATE tokstep_commands)
 foreach(function topk topk_workspace topk_merge softmax sample logprobs compare floor
     quantize dequantize embed unpack matvec weights_bytes weights_create route combine experts
+    attention attention_scores attention_apply attention_merge kv_append
     stream_create synchronize graph_begin graph_end graph_launch graph_time graph_destroy)
   target_link_options(tokstep_faulty PRIVATE LINKER:--wrap=tks_${function})
 endforeach()
@@ -140,9 +141,30 @@ tokstep_catches(experts spreads_nan "is nan, not")
 tokstep_catches(experts stops_after_a_pass "y of row 512")
 tokstep_catches(experts leaves_loads "a counter was not left zero")
 tokstep_catches(experts reads_ids_early "after tks_route.*with no waits")
+tokstep_catches(attention window_one_wider "window .*of sequence")
+tokstep_catches(attention sees_later_tokens "of sequence")
+tokstep_catches(attention drops_sinks "sinks.*of sequence")
+tokstep_catches(attention drops_softcap "softcap.*of sequence")
+tokstep_catches(attention scales_by_values "of sequence")
+tokstep_catches(attention dense_page_table "page_table at")
+tokstep_catches(attention inexact_out "out of sequence")
+tokstep_catches(attention inexact_lse "lse of sequence")
+tokstep_catches(attention empty_is_nan "length 0.*nan")
+tokstep_catches(attention bits_follow_pages "not the same bits")
+tokstep_catches(attention bits_follow_drafts "not the same bits")
+tokstep_catches(attention attends_early "with no waits")
+tokstep_catches(attention_scores finite_mask "but is not seen")
+tokstep_catches(attention_scores inexact_scores "scores of sequence")
+tokstep_catches(attention_apply reads_unseen_probs "window .*out of sequence")
+tokstep_catches(attention_merge drops_last_part "of row")
+tokstep_catches(attention_merge inexact_merge "out of row")
+tokstep_catches(kv_append narrow_slots "in slot .*not the reference")
+tokstep_catches(kv_append forgets_values "values")
 tokstep_add_test(harness.pretend_gpu sh ${CMAKE_CURRENT_SOURCE_DIR}/pretend_gpu.sh
   $<TARGET_FILE:tokstep_faulty>)
 if(TOKSTEP_TEST_INTERPRETER)
+  tokstep_add_test(harness.profile python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_profile.py
+    $<TARGET_FILE:tokstep_faulty>)
   tokstep_add_test(harness.model python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_model.py
     $<TARGET_FILE:tokstep_faulty>)
 endif()

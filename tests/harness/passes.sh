@@ -18,5 +18,9 @@ expect 0 '"case":"pack/70x256/q4_k".*"verified":true}' "$tokstep" bench matvec/7
 expect 0 '"case":"route/3x24/k2/bf16.*"verified":true}' "$tokstep" bench combine/3x33/k5/bf16-f32/shared \
     experts/1x64/ff32/e8-k2/q4_0 experts/9x64/ff40/e5-k3/q2_0-bf16/ahead-planes-gelu-residual-down_f16 \
     route/3x24/k2/bf16/sqrt_softplus-bias-groups4-top2-sum --device "$device" --once --json
+expect 0 '"case":"kv_append/.*"verified":true}' "$tokstep" bench \
+    attention/b3/h6-kv2-d32-v64/300/q8_0-bf16/tokens3-page16 attention/b1/h2-kv1-d8/99/f32/window9-ring \
+    attention_stages/b2/h2-kv1-d8/99/bf16/head_major attention_merge/3x8/parts2 kv_append/3x8/kv1/f16 \
+    --device "$device" --once --json
 expect 0 '"case":"softmax/2x3/f32".*"us":.*"floor_us":' \
     "$tokstep" bench softmax/2x3 --device "$device" --json

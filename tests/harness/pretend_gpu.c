@@ -24,7 +24,9 @@ typedef struct call {
     union {
         tks_floor_args floor;
         EACH_OPERATION(ARGUMENTS)
+        EACH_CACHE_OPERATION(ARGUMENTS)
     };
+    tks_kv_cache cache; /* the caller's need not outlive the call */
     struct call *next;
 } call;
 
@@ -82,6 +84,18 @@ tks_status __wrap_tks_topk_workspace(const tks_device *device, const tks_topk_ar
         return queue((call){run_##name, *exec, .name = *args});                                    \
     }
 EACH_OPERATION(WRAP)
+
+#define WRAP_WITH_CACHE(name)                                                                      \
+    static tks_status run_##name(const call *made) {                                               \
+        tks_##name##_args args = made->name;                                                       \
+        args.cache = &made->cache;                                                                 \
+        return faulty_##name(&made->exec, args);                                                   \
+    }                                                                                              \
+    tks_status __wrap_tks_##name(const tks_exec *exec, const tks_##name##_args *args) {            \
+        if (!exec->stream) return __real_tks_##name(exec, args);                                   \
+        return queue((call){run_##name, *exec, .name = *args, .cache = *args->cache});             \
+    }
+EACH_CACHE_OPERATION(WRAP_WITH_CACHE)
 
 static tks_status run_floor(const call *made) {
     return __real_tks_floor(&made->exec, &made->floor);

@@ -25,12 +25,20 @@ expect 0 '"bytes":3456,"us":1000,.*"floor_us":1000' "$faulty" bench experts/1x32
 expect 0 '"bytes":6912,"us":1000' "$faulty" bench experts/3x32/ff32/e4-k4/q4_0 --device cpu --json
 expect 0 '"bytes":64,"us":1000,.*"floor_us":1000' "$faulty" bench route/2x8/k2/bias --device cpu --json
 
+# Attention's floor reads the keys and values that are seen, and no unused slot.
+expect 0 '"bytes":19200,"us":1000,.*"floor_us":1000' "$faulty" bench attention/b3/h4-kv2-d8/100/f16/capacity999 --device cpu --json
+expect 0 '"bytes":640,"us":1000' "$faulty" bench attention/b1/h4-kv2-d8/100/f16/window10-ring --device cpu --json
+expect 0 '"bytes":6400,"us":3000' "$faulty" bench attention_stages/b1/h4-kv2-d8/100/f16 --device cpu --json
+
 for broken in "inexact_probs topk/2x100/k5" "two_ulps softmax/2x100/bf16" "two_ulps topk/2x2/k2/f16" \
     "narrow_seed sample/2x100/p0.9" "inexact_entropy logprobs/2x100" \
     "drops_last_shard topk_merge/2x100/k5-shards50" "first_expert matvec/2x32/m1/q4_0" \
     "one_path matvec/2x32/m1/q4_0/float" "inexact_scale embed/9x32/m1/q8_0" \
     "inexact_weights route/2x8/k2" "drops_shared_gate combine/2x9/k2/shared" \
-    "swaps_gate_and_up experts/1x32/ff32/e4-k2/q4_0"; do
+    "swaps_gate_and_up experts/1x32/ff32/e4-k2/q4_0" \
+    "window_one_wider attention/b1/h2-kv1-d8/99/f16/window9" \
+    "finite_mask attention_scores/b1/h2-kv1-d8/99/f16/window9" \
+    "drops_last_part attention_merge/3x8/parts2" "forgets_values kv_append/3x8/kv1/f16"; do
     expect 1 '"verified":false,"reason":' \
         env FAULT="${broken% *}" "$faulty" bench "${broken#* }" --device cpu --json
     case $output in *'us":'*) fail "a wrong kernel was given a time" "$output" ;; esac

@@ -32,15 +32,16 @@ lists "matvec/3x64/m2/q2_0-bf16/float-planes unpack/3x5/f16" matvec/3x64/m2/q2_0
 lists "route/1x256/k8 route/2x8/k2/f16/sigmoid-groups4-top2" route/1x256/k8 \
     route/2x8/k2/f16/top2-groups4-sigmoid
 lists "experts/2x256/ff32/e4-k2/q4_k/float-down_q8_0" experts/2x256/ff32/k2-e4/q4_k/down_Q8_0-float
+lists attention/b2/h4-kv2-d64/100/f16/tokens2-page16 attention/b2/h4-kv2-d64/100/F16/page16-tokens2
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
-[ "$("$tokstep" bench --list | wc -l)" -eq 98 ] || fail "bench does not list its 98 cases"
+[ "$("$tokstep" bench --list | wc -l)" -eq 135 ] || fail "bench does not list its 135 cases"
 
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \
     sample/8x9/k1-k2 sample/8x9/p sample/8x9/k1- sample/8x9/k1.5 sample/8x9/f32-f16 topk_merge/8x9/k2 \
     matvec/8x32/q4_0 matvec/8x32/m1 matvec/8x32/m1-gate/q4_0 pack/8x32/q4_0-f16 \
     softmax/8x32/q4_0 route/8x32 combine/8x32/k2/q4_0 experts/8x32/e4-k2/q4_0 \
-    experts/8x32/ff32/e4-k2/q4_0/down_q9; do
+    experts/8x32/ff32/e4-k2/q4_0/down_q9 attention/h4/100; do
     expect 2 'nor a shape' "$tokstep" bench $shape
 done
 expect 2 'k must be from 1 to 9' "$tokstep" bench topk/1x9/k10
@@ -64,5 +65,11 @@ expect 2 'groups must divide the experts' "$tokstep" bench route/1x10/k2/groups4
 expect 2 'k must be from 1 to 4' "$tokstep" bench route/1x8/k5/groups4-top2
 expect 2 'k must be from 1 to 4' "$tokstep" bench experts/1x32/ff32/e4-k5/q4_0
 expect 2 'ff is the width of down, and .*multiple of 256' "$tokstep" bench experts/1x256/ff32/e4-k2/q4_k
+expect 2 'h must be a multiple of kv' "$tokstep" bench attention/b1/h5-kv2-d64/9/f16
+expect 2 'size must be a multiple of 32' "$tokstep" bench attention/b1/h4-kv2-d40/9/q8_0
+expect 2 'one of f32, f16, bf16, q8_0' "$tokstep" bench attention/b1/h4-kv2-d64/9/q4_0
+expect 2 'ring needs a window' "$tokstep" bench attention/b1/h4-kv2-d64/9/f16/ring
+expect 2 'capacity must be at least 9' "$tokstep" bench attention/b1/h4-kv2-d64/9/f16/capacity8
+expect 2 'needs .* GiB, but' "$tokstep" bench attention/b60000/h32-kv8-d128/1000000/f16 --device cpu
 expect 2 'need --model' "$tokstep" bench --tokens 2
 expect 2 'must be random, ascending' "$tokstep" bench --data sorted

@@ -2,19 +2,21 @@
 #
 #     library_tests DEVICE [SUITE...]
 add_executable(library_tests
-  arguments.c main.c testing.c
-  cases.c contexts.c convert.c devices.c draws.c expert_pages.c expert_refusals.c experts.c huge.c
-  huge_products.c older_structs.c pages.c product_refusals.c products.c refusals.c routing.c
-  runtime.c sampling.c sampling_refusals.c scores.c shards.c structs.c threads.c types.c
-  workspace.c)
+  arguments.c attention_arguments.c main.c testing.c
+  attention.c attention_pages.c attention_parts.c attention_refusals.c attention_structs.c
+  attention_workspace.c cases.c contexts.c convert.c devices.c draws.c expert_pages.c
+  expert_refusals.c experts.c huge.c huge_attention.c huge_products.c kv_append.c older_structs.c
+  pages.c product_refusals.c products.c refusals.c routing.c runtime.c sampling.c
+  sampling_refusals.c scores.c serving.c shards.c structs.c threads.c types.c workspace.c)
 target_compile_options(library_tests PRIVATE -O1) # their time is spent in the library
 find_package(Threads REQUIRED)
 target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
-  set(suites cases draws experts products refusals routing runtime sampling scores shards structs
-    threads workspace huge_topk huge_strides huge_sampling huge_tokens huge_experts)
+  set(suites attention attention_parts attention_workspace cases draws experts kv_append products
+    refusals routing runtime sampling scores serving shards structs threads workspace huge_topk
+    huge_strides huge_sampling huge_tokens huge_experts huge_attention)
   if(device MATCHES ^cpu)
     list(APPEND suites pages)
   else()

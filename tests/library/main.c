@@ -8,12 +8,16 @@ static const struct {
     const char *name;
     bool (*run)(void);
 } suites[] = {
+    {"attention", test_attention},
+    {"attention_parts", test_attention_parts},
+    {"attention_workspace", test_attention_workspace},
     {"cases", test_cases},
     {"contexts", test_contexts},
     {"convert", test_convert},
     {"devices", test_devices},
     {"draws", test_draws},
     {"experts", test_experts},
+    {"kv_append", test_kv_append},
     {"pages", test_pages},
     {"products", test_products},
     {"refusals", test_refusals},
@@ -21,6 +25,7 @@ static const struct {
     {"runtime", test_runtime},
     {"sampling", test_sampling},
     {"scores", test_scores},
+    {"serving", test_serving},
     {"shards", test_shards},
     {"structs", test_structs},
     {"threads", test_threads},
@@ -32,6 +37,7 @@ static const struct {
     {"huge_softmax", test_huge_softmax},
     {"huge_tokens", test_huge_tokens},
     {"huge_experts", test_huge_experts},
+    {"huge_attention", test_huge_attention},
     {"huge_weights", test_huge_weights},
 };
 

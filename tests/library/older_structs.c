@@ -3,19 +3,6 @@
 
 static const float logits[] = {0, 2, 1, 5, 3, 4};
 
-static bool is_garbage_from(const void *object, size_t from, size_t size) {
-    for (size_t i = from; i < size; i++)
-        if (((const unsigned char *)object)[i] != GARBAGE) return false;
-    return true;
-}
-
-/* Declares `args` as a caller whose header ends at `bytes` would. */
-#define SHORTER(name, bytes)                                                                       \
-    tks_##name##_args args;                                                                        \
-    memset(&args, GARBAGE, sizeof args);                                                           \
-    tks_##name##_init(&args, bytes);                                                               \
-    EXPECT(args.size == (bytes) && is_garbage_from(&args, bytes, sizeof args))
-
 /* Whatever lies past the caller's size would be refused, or crash, if it were read. */
 static void shorter_topk(size_t size) {
     SHORTER(topk, size);
@@ -218,12 +205,6 @@ static void shorter_others(void) {
     EXPECT(tks_device_get_info(on.device, newer, sizeof newer) == TKS_OK &&
            newer->size == sizeof info);
 }
-
-/* From the shortest struct that an operation takes, which ends before `field`, to the whole. */
-#define EVERY_SIZE(name, field)                                                                    \
-    for (size_t size = offsetof(tks_##name##_args, field); size <= sizeof(tks_##name##_args);      \
-         size += 8)                                                                                \
-    shorter_##name(size)
 
 void older_structs(void) {
     EVERY_SIZE(topk, probs);

@@ -284,6 +284,7 @@ bool test_pages(void) {
         at_end = side;
         every_type(values);
         expert_pages(values);
+        attention_pages(values);
         for (int64_t width = 1; width <= 140; width++) every_operation(values, width);
         for (int64_t power = 256; power <= 1 << 18; power *= 4)
             for (int64_t width = power - 1; width <= power + 1; width++)

@@ -18,6 +18,7 @@ const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t expert
                                   int64_t width);
 
 void expert_pages(const float *values);
+void attention_pages(const float *values);
 
 #define EXPECT_RUNS(name, args)                                                                    \
     do {                                                                                           \

@@ -169,5 +169,6 @@ bool test_refusals(void) {
     sampling_refusals();
     expert_refusals();
     product_refusals();
+    attention_refusals();
     return true;
 }

@@ -15,6 +15,7 @@ static inline void *odd_address(void) { return memory + 770; }
 void sampling_refusals(void);
 void product_refusals(void);
 void expert_refusals(void);
+void attention_refusals(void);
 void refuses_foreign_stacks(const tks_weights *foreign); /* after expert_refusals */
 
 /* Makes one change to a good call's `args` or `exec`. */

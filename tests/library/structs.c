@@ -1,8 +1,6 @@
 /* Argument structs: their released layout and their defaults. */
 #include "structs.h"
 
-#include "check/verdict.h"
-
 /* Fields may be added at the end; none may move. */
 _Static_assert(offsetof(tks_topk_args, indices) == 48 && offsetof(tks_topk_args, row_sum) == 112,
                "tks_topk_args changed");
@@ -88,16 +86,6 @@ static void sampling_defaults(void) {
     EXPECT(!sample.temperature_last && !sample.filtered_logprobs && !sample.append_history);
 }
 
-/* The struct has no padding, so each of its bytes has a default. */
-#define EXPECT_DEFAULTS(name, ...)                                                                 \
-    do {                                                                                           \
-        tks_##name##_args args;                                                                    \
-        memset(&args, GARBAGE, sizeof args);                                                       \
-        tks_##name##_init(&args, sizeof args);                                                     \
-        const tks_##name##_args expected = {sizeof args, __VA_ARGS__};                             \
-        EXPECT(first_difference(&args, &expected, sizeof args) == sizeof args);                    \
-    } while (0)
-
 static void product_defaults(void) {
     EXPECT_DEFAULTS(quantize, .rows = 1, .input_type = TKS_F32, .output_type = TKS_Q8_0,
                     .input_stride = TKS_DENSE, .output_stride = TKS_DENSE);
@@ -134,5 +122,6 @@ bool test_structs(void) {
     product_defaults();
     expert_defaults();
     older_structs();
+    attention_structs();
     return true;
 }

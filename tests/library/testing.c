@@ -21,7 +21,8 @@ static tks_weights *packed[MAX_BLOCKS];
 static int packed_count;
 
 bool expect_true(bool condition, const char *text, const char *file, int line) {
-    if (!condition && ++failures <= 20) printf("%s:%d: expected %s\n", file, line, text);
+    if (!condition && ++failures <= MAX_PRINTED_FAILURES)
+        printf("%s:%d: expected %s\n", file, line, text);
     return condition;
 }
 

@@ -10,12 +10,16 @@
 #include "cli.h"
 
 /* Each returns false if it cannot run here. */
+bool test_attention(void);
+bool test_attention_parts(void);
+bool test_attention_workspace(void);
 bool test_cases(void);
 bool test_contexts(void);
 bool test_convert(void);
 bool test_devices(void);
 bool test_draws(void);
 bool test_experts(void);
+bool test_huge_attention(void);
 bool test_huge_experts(void);
 bool test_huge_sampling(void);
 bool test_huge_softmax(void);
@@ -23,6 +27,7 @@ bool test_huge_strides(void);
 bool test_huge_tokens(void);
 bool test_huge_topk(void);
 bool test_huge_weights(void);
+bool test_kv_append(void);
 bool test_pages(void);
 bool test_products(void);
 bool test_refusals(void);
@@ -30,11 +35,14 @@ bool test_routing(void);
 bool test_runtime(void);
 bool test_sampling(void);
 bool test_scores(void);
+bool test_serving(void);
 bool test_shards(void);
 bool test_structs(void);
 bool test_threads(void);
 bool test_types(void);
 bool test_workspace(void);
+
+enum { MAX_PRINTED_FAILURES = 20 };
 
 extern target on;
 extern int failures;

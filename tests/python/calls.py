@@ -83,6 +83,21 @@ def on_experts(stacks, x):
     return (*results, *tokstep.route(x, 2, bias=row, scale=row))
 
 
+def on_attention(x, ids):
+    """Every function of attention but kv_append, for x of [rows, any, 64] and 2-D ids."""
+    cache = x.reshape((x.shape[0], -1, 1, 32))
+    q, blocks = x[..., :32].reshape(cache.shape[0], 1, -1, 32), tokstep.quantize(cache)
+    plain = tokstep.attention(q, cache, cache[..., :8], 3, sinks=q[0, 0, :, 0], softcap=2.0)
+    table = ids[: cache.shape[0], :2] % 2
+    paged = tokstep.attention(q[:, 0], blocks, blocks, page_table=table, ring=True, window=3)
+    scores = tokstep.attention_scores(q, blocks, table[:, 0] + 2, scale=0.5)
+    applied = tokstep.attention_apply(tokstep.softmax(scores), cache, dtype=x.dtype)
+    ragged = tokstep.attention(
+        q[0, 0, :, None], cache[:2], cache[:2], query_offsets=[0, 0, q.shape[2]]
+    )
+    return *plain, *paged, scores, applied, *ragged, *tokstep.attention_merge(*plain)
+
+
 def fields(result):
     return tuple(result) if isinstance(result, tuple) else (result,)
 

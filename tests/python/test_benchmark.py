@@ -158,3 +158,28 @@ def test_another_router_or_path_is_wrong(case, run, monkeypatch, capsys):
     monkeypatch.setattr(ours, case.split("/")[0], lambda case: Method(run))
     assert main([case, "--device", "cpu", "--peers", "none"]) == 1
     assert "wrong: " in capsys.readouterr().out
+
+
+ATTENTION = "attention/b2/h6-kv2-d64/300/f16"
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_attention(device, capsys):
+    torch_on(device)
+    cases = [ATTENTION, "attention/b1/h2-kv1-d64/520/f32"]
+    assert main([*cases, "--device", device, "--peers", "pytorch,ggml", "--json"]) == 0
+    records = json.loads(capsys.readouterr().out)["cases"]
+    assert [record["case"] for record in records] == cases
+    for record in records:
+        assert {"tokstep", "pytorch"} <= record["contenders"].keys()
+        assert all("us" in entry for entry in record["contenders"].values())
+
+
+@pytest.mark.parametrize(
+    ("module", "options"), [(ours, {"scale": 0.1255}), (pytorch, {"lengths": 280})]
+)
+def test_another_scale_or_span_is_wrong(module, options, monkeypatch, capsys):
+    method = Method(lambda cache, q: tokstep.attention(q, *cache, **options).out)
+    monkeypatch.setattr(module, "attention", lambda case: method)
+    assert main([ATTENTION, "--device", "cpu", "--peers", "pytorch"]) == (module is ours)
+    assert "wrong: " in capsys.readouterr().out

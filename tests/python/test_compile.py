@@ -6,7 +6,16 @@ import numpy
 import pytest
 import tokstep
 import torch
-from calls import CALLS, as_out, fields, on_experts, on_weights, small_stacks, small_weights
+from calls import (
+    CALLS,
+    as_out,
+    fields,
+    on_attention,
+    on_experts,
+    on_weights,
+    small_stacks,
+    small_weights,
+)
 from draws import bitmask
 from exact import require_same
 
@@ -59,6 +68,40 @@ def test_every_function_of_weights(place, dynamic):
     for rows in (3, 5)[: 1 + dynamic]:
         x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
         require_same(function(weights, x, ids), step(weights, x, ids))
+
+
+def test_every_function_of_attention(place):
+    function = compiled_at_length(on_attention, dynamic=True)
+    for rows in 3, 5:
+        x, ids = torch.randn(rows, 2, 64).half().to(place), torch.randint(40, (rows, 2)).to(place)
+        require_same(function(x, ids), on_attention(x, ids))
+
+
+def check_decoding(place, **options):
+    def step(k, v, x, lengths):
+        tokstep.kv_append(k, v, x, x * 2, lengths)
+        return tokstep.attention(x, k, v, lengths.add_(1))
+
+    function, states = compiled(step, "inductor", **options), []
+    for _ in range(2):
+        k, v = (torch.zeros(1, 8, 2, 34, dtype=torch.uint8, device=place) for _ in range(2))
+        states.append((k, v, torch.zeros(1, dtype=torch.int32, device=place)))
+    for tensor in states[0]:
+        torch._dynamo.mark_static_address(tensor)
+    for x in torch.randn(5, 1, 2, 32).to(place):
+        got, expected = (
+            f(k, v, x, n) for f, (k, v, n) in zip([function, step], states, strict=True)
+        )
+        require_same(got, expected)
+    require_same(*states)
+
+
+def test_inductors_cuda_graphs_of_attention(gpu):
+    check_decoding(gpu, mode="reduce-overhead")
+
+
+def test_inductor_fills_a_cache(place):
+    check_decoding(place)
 
 
 def test_layers_share_their_compiled_code(place):

@@ -7,8 +7,18 @@ import numpy
 import pytest
 import tokstep
 import torch
+from array_kinds import KINDS, maker_of
 from blocks import random_blocks
-from calls import CALLS, as_out, every_call, fields, on_experts, on_weights, small_stacks
+from calls import (
+    CALLS,
+    as_out,
+    every_call,
+    fields,
+    on_attention,
+    on_experts,
+    on_weights,
+    small_stacks,
+)
 from exact import require_same
 
 
@@ -96,7 +106,7 @@ def check_weights(place, wrap, unwrap):
         weights = tokstep.Weights(blocks, "q4_0")
         assert weights.device == str(place)
         rows = tokstep.unpack(weights), tokstep.embed(weights, [3, 1])
-        return *on_experts(stacks, x), *on_weights(weights, x, ids), *rows
+        return *on_attention(x, ids), *on_experts(stacks, x), *on_weights(weights, x, ids), *rows
 
     arrays = (
         random_blocks("q4_0", 40, 64),
@@ -139,6 +149,15 @@ def test_numpy():
     check_library("cpu", numpy.array, numpy.array)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_cache_is_updated_in_place(kind):
+    make, new = maker_of(kind), numpy.arange(16, dtype="float32").reshape(2, 1, 8)
+    k, v = make(numpy.zeros((2, 1, 3, 1, 8), "float16"))
+    tokstep.kv_append(k, v, make(new), make(-new), [2, 0])
+    assert k[0, :, 0, 1].tolist() == [9, 0, 1]
+    assert v[0, :, 0, 1].tolist() == [-9, 0, -1]
+
+
 def test_jax(place):
     jax = pytest.importorskip("jax")
     if place.type == "cuda" and jax.default_backend() != "gpu":
@@ -151,6 +170,9 @@ def test_jax(place):
     assert not jax.numpy.zeros(4, x.dtype, device=there).any()
     with pytest.raises(ValueError, match="out is read-only"):
         tokstep.softmax(x, out=x)
+    cache = jax.device_put(numpy.zeros((1, 1, 1, 8), "float32"), there)
+    with pytest.raises(ValueError, match="k is read-only"):
+        tokstep.kv_append(cache, None, cache + 1, None, [[0]])
     with pytest.raises((TypeError, ValueError), match=r"^x .*[Tt]race"):
         jax.jit(tokstep.softmax)(x)
 

@@ -53,6 +53,16 @@ def test_a_graph_reads_its_inputs_anew(gpu, call):
         require_same(fields(results), fields(call(x, ids)))
 
 
+def test_attention_on_the_current_stream(gpu):
+    q, new = torch.randn(1, 4, 64).to(gpu), torch.randn(2, 1, 9000, 1, 64).half().to(gpu)
+    slots, cache = torch.arange(9000, device=gpu)[None], torch.zeros_like(new)
+    expected, late = tokstep.attention(q, *new), torch.zeros_like(new)
+    torch.cuda.synchronize()
+    stall()
+    tokstep.kv_append(*cache, *late.copy_(new), slots)
+    require_same(tokstep.attention(q, *cache), expected)
+
+
 def test_weights_on_the_current_stream_and_in_a_graph(gpu):
     blocks = torch.from_numpy(random_blocks("q4_0", 40, 64)).to(gpu)
     x, ids = torch.randn(2, 64).to(gpu), torch.tensor([1, 2], device=gpu)
