@@ -71,9 +71,6 @@ class ClusterMail {
     }
 
   private:
-    static TKS_DEVICE unsigned shared_address(const void *pointer) {
-        return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-    }
     static TKS_DEVICE unsigned in_block(unsigned address, int rank) {
         asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
         return address;

@@ -59,6 +59,11 @@ TKS_DEVICE int lane_id() { return static_cast<int>(threadIdx.x % kWarp); }
 TKS_DEVICE int warp_id() { return static_cast<int>(threadIdx.x / kWarp); }
 TKS_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarp); }
 
+// As instructions on shared memory take it.
+TKS_DEVICE unsigned shared_address(const void *pointer) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
 // Lane 0's value. The compiler then knows that it is the warp's, and must compute it by here.
 TKS_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
@@ -66,7 +71,7 @@ TKS_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 // that one may read it too ahead of its own wait, if it passes by L1.
 enum class Release { kAtOnce, kAfterWait, kLater };
 
-// For Release::kLater. One thread speaks for its block.
+// With Release::kLater, the kernel calls this itself. One thread speaks for its block.
 TKS_DEVICE void release_successor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -78,10 +83,9 @@ TKS_DEVICE void release_successor() {
 // apart from packed weights, constants and what Release allows. A second call does nothing.
 template <Release kRelease = Release::kAtOnce> TKS_DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
-    if constexpr (kRelease == Release::kAtOnce) asm volatile("griddepcontrol.launch_dependents;");
+    if constexpr (kRelease == Release::kAtOnce) release_successor();
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    if constexpr (kRelease == Release::kAfterWait)
-        asm volatile("griddepcontrol.launch_dependents;");
+    if constexpr (kRelease == Release::kAfterWait) release_successor();
 #endif
 }
 

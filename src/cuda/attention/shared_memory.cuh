@@ -5,10 +5,6 @@
 
 namespace tks::attention {
 
-TKS_DEVICE unsigned shared_address(const void *pointer) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-
 // The same pointer. The compiler would otherwise work it out again at every use, from a slow
 // special register.
 template <class Item> TKS_DEVICE Item *pinned_shared(Item *pointer) {

@@ -56,7 +56,7 @@ template <int kStageBytes> class Ring {
     // only read it, so no proxy fence is needed.
     TKS_DEVICE void copy(const char *from, int bytes) const {
         __syncwarp();
-        const unsigned to = address_of(stage()), arrival = barrier(current_);
+        const unsigned to = shared_address(stage()), arrival = barrier(current_);
 #if __CUDA_ARCH__ >= 900
         if (!is_elected()) return;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(arrival),
@@ -107,10 +107,7 @@ template <int kStageBytes> class Ring {
     static TKS_DEVICE bool is_elected() { return lane_id() == 0; }
 #endif
 
-    static TKS_DEVICE unsigned address_of(const char *shared) {
-        return static_cast<unsigned>(__cvta_generic_to_shared(shared));
-    }
-    TKS_DEVICE unsigned barrier(int stage) const { return address_of(memory_) + stage * 8; }
+    TKS_DEVICE unsigned barrier(int stage) const { return shared_address(memory_) + stage * 8; }
     TKS_DEVICE char *stage() const { return memory_ + kRingBarrierBytes + current_ * kStageBytes; }
 
     char *const memory_;
