@@ -39,6 +39,6 @@ tks_status tks_combine(const tks_exec *exec, const tks_combine_args *args) {
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(tks_check_array("outputs", checked.outputs, tks_type_size(checked.outputs_type)));
     TKS_TRY(tks_check_combine_pointers(&checked));
-    if (checked.y == checked.outputs) return TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps outputs");
+    TKS_TRY(tks_check_distinct("y", checked.y, "outputs", checked.outputs));
     return on.device->kernels.combine(&on, &checked);
 }

@@ -68,7 +68,7 @@ static tks_status check_pointers(const tks_experts_args *args) {
     TKS_TRY(tks_check_array("x", args->x, (size_t)tks_stride_unit(args->x_type)));
     TKS_TRY(tks_check_present("indices", args->indices));
     TKS_TRY(tks_check_combine_pointers(&sum));
-    return args->y == args->x ? TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps x") : TKS_OK;
+    return tks_check_distinct("y", args->y, "x", args->x);
 }
 
 static void *row_of(const void *array, int64_t unit, int64_t stride, int64_t token) {

@@ -52,7 +52,7 @@ static tks_status check_pointers(const tks_matvec_args *args) {
         TKS_OPERAND(args, gate_bias, false),
     };
     TKS_TRY(TKS_CHECK_OPERANDS(operands));
-    if (args->y == args->x) return TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps x");
+    TKS_TRY(tks_check_distinct("y", args->y, "x", args->x));
     return tks_check_residual(args->y, args->y_stride, args->residual, args->residual_stride,
                               args->tokens);
 }

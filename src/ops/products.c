@@ -80,7 +80,7 @@ tks_status tks_check_combine_pointers(const tks_combine_args *args) {
                         args->first_expert != 0 ? "first_expert" : "experts");
     if (args->shared_gate && !args->shared)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "shared_gate needs shared");
-    if (args->y == args->shared) return TKS_FAIL(TKS_INVALID_ARGUMENT, "y overlaps shared");
+    TKS_TRY(tks_check_distinct("y", args->y, "shared", args->shared));
     return tks_check_residual(args->y, args->y_stride, args->residual, args->residual_stride,
                               args->tokens);
 }

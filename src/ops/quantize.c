@@ -50,7 +50,7 @@ static tks_status check_pointers(const void *input, tks_type input_type, const v
                                  tks_type output_type) {
     TKS_TRY(tks_check_array("input", input, (size_t)tks_stride_unit(input_type)));
     TKS_TRY(tks_check_array("output", output, (size_t)tks_stride_unit(output_type)));
-    return input == output ? TKS_FAIL(TKS_INVALID_ARGUMENT, "output overlaps input") : TKS_OK;
+    return tks_check_distinct("output", output, "input", input);
 }
 
 static tks_status read_quantize(const tks_device *device, const tks_quantize_args *given,

@@ -73,11 +73,9 @@ static tks_status check_pointers(const tks_route_args *args) {
         TKS_OPERAND(args, expert_scales, false),
     };
     TKS_TRY(TKS_CHECK_OPERANDS(operands));
-    const void *indices = args->indices, *weights = args->weights;
-    if (indices == weights) return TKS_FAIL(TKS_INVALID_ARGUMENT, "weights overlaps indices");
-    if (indices != args->logits && weights != args->logits) return TKS_OK;
-    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s overlaps logits",
-                    indices == args->logits ? "indices" : "weights");
+    TKS_TRY(tks_check_distinct("weights", args->weights, "indices", args->indices));
+    TKS_TRY(tks_check_distinct("indices", args->indices, "logits", args->logits));
+    return tks_check_distinct("weights", args->weights, "logits", args->logits);
 }
 
 tks_status tks_route_workspace(const tks_device *device, const tks_route_args *args,
