@@ -79,9 +79,6 @@ static inline int64_t shape_first_seen(const attention_shape *shape, int64_t tok
     return shape->window && end > shape->window ? end - shape->window : 0;
 }
 
-/* Head sizes are multiples of this. */
-static inline int head_size_step(tks_type type) { return type == TKS_Q8_0 ? 32 : 8; }
-
 /* Sets the strides of [pages, kv_heads, page_slots, dim]. */
 void cache_make_head_major(tks_kv_cache *cache);
 

@@ -59,12 +59,8 @@ typedef struct schedule {
  * others have had their turn. The calls stop short of a whole number of rounds, so that holds when
  * they start over too. */
 static schedule deal_experts(const mixture *sum, int64_t tokens, random_state *random) {
-    int64_t deck[TKS_ROUTE_MAX_EXPERTS] = {0}, names[TKS_ROUTE_MAX_EXPERTS];
-    for (int64_t i = 1; i < sum->experts; i++) {
-        const int64_t place = random_below(random, i + 1);
-        deck[i] = deck[place];
-        deck[place] = i;
-    }
+    int32_t *deck = data_shuffle(sum->experts, random);
+    int64_t names[TKS_ROUTE_MAX_EXPERTS];
     const int64_t cards = (tokens < MAX_ROUNDS ? tokens : MAX_ROUNDS) * sum->experts;
     const int64_t slots = tokens * sum->k;
     schedule dealt = {0};
@@ -83,6 +79,7 @@ static schedule deal_experts(const mixture *sum, int64_t tokens, random_state *r
             }
         }
     }
+    free(deck);
     return dealt;
 }
 

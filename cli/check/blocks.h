@@ -17,6 +17,9 @@ bool has_minimum(tks_type type);
 /* The bytes of `width` elements, or death if that is no whole number of blocks. */
 size_t blocks_bytes(tks_type type, int64_t width);
 
+/* The sizes of attention's heads are multiples of this. */
+static inline int head_size_step(tks_type type) { return type == TKS_Q8_0 ? 32 : 8; }
+
 typedef enum scales_kind {
     SCALES_ORDINARY, /* weights near 0.02, as in a model */
     SCALES_SMALL,    /* subnormal in f16 */

@@ -57,7 +57,7 @@ static problem pose_append(const planned_case *planned, bool quick, random_state
         shape->value_dim = storage_round_dim(shape->type, random_size(random, TKS_MAX_HEAD_DIM));
     shape->kv_heads = planned->style == STYLE_BATCHES ? 1 : random_size(random, quick ? 9 : 70);
     for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++) {
-        const size_t bytes = storage_bytes(all->type, dim_of(all, side));
+        const size_t bytes = blocks_bytes(all->type, dim_of(all, side));
         all->inputs[side] = must_allocate(DISTINCT_ROWS, bytes);
         for (size_t i = 0; i < DISTINCT_ROWS; i++) {
             float row[TKS_MAX_HEAD_DIM];
@@ -72,7 +72,7 @@ static void solve_append(problem *posed, target *reference) {
     appending *all = posed->own;
     for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++) {
         const int64_t dim = dim_of(all, side);
-        all->stored[side] = must_allocate(DISTINCT_ROWS, storage_bytes(all->shape.type, dim));
+        all->stored[side] = must_allocate(DISTINCT_ROWS, blocks_bytes(all->shape.type, dim));
         tks_quantize_args args;
         tks_quantize_init(&args, sizeof args);
         args.input = all->inputs[side], args.input_type = all->type;

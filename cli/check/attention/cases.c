@@ -202,8 +202,8 @@ problem scene_pose(const operation *op, const planned_case *planned, bool quick,
     all->values_at = -1, all->is_causal = true, all->scale = TKS_DEFAULT_SCALE;
     all->appends = planned->options & APPENDS;
     if (!is_plain) draw_options(all, planned->options, random);
-    all->row_bytes[CACHE_KEYS] = storage_bytes(all->cache_type, all->shape.key_dim);
-    all->row_bytes[CACHE_VALUES] = storage_bytes(all->cache_type, all->shape.value_dim);
+    all->row_bytes[CACHE_KEYS] = blocks_bytes(all->cache_type, all->shape.key_dim);
+    all->row_bytes[CACHE_VALUES] = blocks_bytes(all->cache_type, all->shape.value_dim);
     draw_sequences(all, planned->style, random);
     return posed;
 }

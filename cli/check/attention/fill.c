@@ -66,7 +66,7 @@ static void fill_queries(const scene_call *call, const member *one, int32_t toke
     const sequence *whole = sequence_of(call, one);
     const int32_t row = one->first_row + token - one->first_token;
     const span seen = scene_seen(all, whole, token);
-    const size_t bytes = storage_bytes(all->q_type, all->shape.key_dim);
+    const size_t bytes = blocks_bytes(all->q_type, all->shape.key_dim);
     for (int32_t head = 0; head < all->heads; head++) {
         const int64_t query = (int64_t)token * all->heads + head;
         if (all->computes != STAGE_APPLY)

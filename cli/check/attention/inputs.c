@@ -157,7 +157,7 @@ static void draw_queries(const recipe *make) {
     const bool is_apply = all->computes == STAGE_APPLY;
     const size_t count = (size_t)all->shape.tokens * (size_t)all->heads;
     const size_t bytes = is_apply ? (size_t)sequence_span(one) * sizeof(float)
-                                  : storage_bytes(all->q_type, all->shape.key_dim);
+                                  : blocks_bytes(all->q_type, all->shape.key_dim);
     const size_t spoiled = (size_t)one->spoiled.token * (size_t)all->heads + one->spoiled.head;
     one->queries = must_allocate(count, bytes + 1);
     one->query_kinds = must_allocate(count, sizeof *one->query_kinds);

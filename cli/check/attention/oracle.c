@@ -51,7 +51,7 @@ static double budget_at(double reach) {
 static void find_scores(const pass *head) {
     const scene *all = head->all;
     const sequence *one = head->one;
-    const size_t query_bytes = storage_bytes(all->q_type, all->shape.key_dim);
+    const size_t query_bytes = blocks_bytes(all->q_type, all->shape.key_dim);
     for (column *at = head->columns; at < head->end; at++)
         read_doubles(at->q, all->q_type, (char *)one->queries + (size_t)at->query * query_bytes,
                      all->shape.key_dim);

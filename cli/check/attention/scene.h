@@ -101,7 +101,7 @@ static inline unsigned char *scene_row(const scene *all, const sequence *one, in
     if (side == CACHE_KEYS || all->values_at < 0)
         return one->rows[side] + row * all->row_bytes[side];
     return one->rows[CACHE_KEYS] + row * all->row_bytes[CACHE_KEYS] +
-           storage_bytes(all->cache_type, all->values_at);
+           blocks_bytes(all->cache_type, all->values_at);
 }
 
 /* Whether keys or values are read, and have memory of their own. */

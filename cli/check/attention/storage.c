@@ -8,12 +8,8 @@ tks_type cache_type(int64_t turn) {
 }
 
 int32_t storage_round_dim(tks_type type, int64_t dim) {
-    const int64_t step = type == TKS_Q8_0 ? Q8_0_WIDTH : 8;
+    const int64_t step = head_size_step(type);
     return (int32_t)((dim + step - 1) / step * step);
-}
-
-size_t storage_bytes(tks_type type, int64_t dim) {
-    return (size_t)(dim / tks_block_width(type)) * tks_block_bytes(type);
 }
 
 /* The largest code is 127, so that quantizing what a block stands for gives the block again. */
@@ -53,7 +49,7 @@ operand storage_operand(const tks_kv_cache *shape, int side) {
     const size_t unit = shape->type == TKS_F32 ? 4 : 2;
     const int64_t dim = side == CACHE_KEYS ? shape->key_dim : shape->value_dim;
     return (operand){side == CACHE_KEYS ? "cache.keys" : "cache.values", unit,
-                     (int64_t)(storage_bytes(shape->type, dim) / unit), .axes = 3,
+                     (int64_t)(blocks_bytes(shape->type, dim) / unit), .axes = 3,
                      .counts = {shape->pages, shape->page_slots, shape->kv_heads}};
 }
 
@@ -70,7 +66,7 @@ tks_kv_cache storage_bind(tks_kv_cache shape, const rig *stand, int64_t values_a
     if (!values.name && values_at >= 0) {
         values = *keys;
         values.is_dense = false;
-        if (shape.keys) shape.values = (char *)shape.keys + storage_bytes(shape.type, values_at);
+        if (shape.keys) shape.values = (char *)shape.keys + blocks_bytes(shape.type, values_at);
     }
     shape.key_page_stride = stride_of(keys, 0, shape.type);
     shape.key_slot_stride = stride_of(keys, 1, shape.type);

@@ -3,6 +3,7 @@
 #define TKS_CLI_CHECK_ATTENTION_STORAGE_H
 
 #include "check/attention/rig.h"
+#include "check/blocks.h"
 
 /* The first of a rig's operands. */
 enum { CACHE_KEYS, CACHE_VALUES, NEW_KEYS, NEW_VALUES, NEW_SLOTS, CACHE_OPERANDS };
@@ -14,8 +15,6 @@ tks_type cache_type(int64_t turn);
 
 /* The least head size from `dim` up that the type can have. */
 int32_t storage_round_dim(tks_type type, int64_t dim);
-
-size_t storage_bytes(tks_type type, int64_t dim);
 
 /* A Q8_0 block with a NaN or an infinity gets that as its scale. */
 void storage_write(void *row, tks_type type, const float *values, int64_t dim);
