@@ -59,9 +59,9 @@ static void merge_row(const tks_attention_merge_args *args, int64_t row) {
             for (int64_t v = 0; v < vectors; v++) earlier[v] += sums[v], sums[v] = vf_set(0);
     }
     void *out = tks_element(args->out, args->out_type, row * args->out_stride);
-    for (int64_t v = 0, left = dim; v < vectors && left > 0; v++, left -= LANES)
-        WITH_TYPE(args->out_type, store_rounded, out, v * LANES, earlier[v] + sums[v],
-                  min_i64(LANES, left));
+    for (int64_t at = 0; at < dim; at += LANES)
+        WITH_TYPE(args->out_type, store_rounded, out, at, earlier[at / LANES] + sums[at / LANES],
+                  min_i64(LANES, dim - at));
 }
 
 static void merge_range(const void *args, int64_t first, int64_t end, int64_t worker) {
