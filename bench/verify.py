@@ -48,6 +48,13 @@ class Check:
             raise WrongError(f"{name} differs from the exact result")
 
 
+def require_norm(name: str, got: torch.Tensor, exact: torch.Tensor, budget: float) -> None:
+    """Each row's error, as a share of its norm."""
+    error = ((got.double() - exact).norm(dim=-1) / exact.norm(dim=-1)).max().item()
+    if not error <= budget:
+        raise WrongError(f"{name} is off by {error:.2g} of its norm, but the budget is {budget:g}")
+
+
 def ulp(exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     limits = torch.finfo(dtype)
     return limits.eps * torch.exp2(exact.abs().clamp(min=limits.tiny).log2().floor())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from bench.case import Case
-from bench.verify import Check, WrongError, ulp
+from bench.verify import Check, require_norm, ulp
 
 _GEMMA, _LLAMA = "attention/b1/h4-kv1-d256/8288/f16", "attention/b1/h32-kv8-d128/8192/f16"
 CASES = {
@@ -67,9 +67,5 @@ def verify(check: Check, *inputs: Any) -> None:
             reach = ((q.abs() @ k.abs().mT).amax(-1, keepdim=True) / 8).clamp(min=1)
             budget = 1e-5 * (reach * (probs @ v.abs())).flatten(0, 1)
             check.close("out", out, exact, budget + ulp(exact, out.dtype))
-            continue
-        error = ((out.double() - exact).norm(dim=-1) / exact.norm(dim=-1)).max().item()
-        if not error <= PEER_BUDGET:
-            raise WrongError(
-                f"a head is off by {error:.2g} of its norm, but the budget is {PEER_BUDGET:g}"
-            )
+        else:
+            require_norm("a head", out, exact, PEER_BUDGET)

@@ -16,7 +16,7 @@ import torch
 
 from bench.case import TYPES, Case
 from bench.operations import matvec
-from bench.verify import Check, WrongError
+from bench.verify import Check, require_norm
 
 _ALL = [f"experts/{tokens}x2048/ff512/e256-k8/q3_k" for tokens in (1, 16, 256)]
 CASES = {"cpu": _ALL, "cuda": _ALL}
@@ -83,6 +83,4 @@ def verify(check: Check, *inputs: Any) -> None:
     arrays = check.compute(), layer.x, layer.weights, indices
     for y, x, weights, ids in zip(*map(check.rows_of, arrays), strict=True):
         exact = weights.double() @ torch.stack([output(expert, x) for expert in ids.tolist()])
-        error = ((y.double() - exact).norm() / exact.norm()).item()
-        if not error <= budget:
-            raise WrongError(f"y is off by {error:.2g} of its norm, but the budget is {budget:g}")
+        require_norm("y", y, exact, budget)

@@ -10,7 +10,7 @@ import tokstep
 import torch
 
 from bench.case import TYPES, Case
-from bench.verify import Check, WrongError
+from bench.verify import Check, WrongError, require_norm
 
 _LARGE = [f"matvec/14336x4096/m{tokens}/{name}" for name in tokstep.TYPES for tokens in (1, 8)]
 CASES = {
@@ -93,6 +93,4 @@ def verify(check: Check, *inputs: Any) -> None:
     rows = torch.linspace(0, case.rows - 1, min(case.rows, CHECKED_OUTPUTS), dtype=torch.float64)
     rows = rows.round().long().to(case.device)
     exact = x.double() @ as_floats(case, blocks[rows].cpu()).double().T
-    error = ((y[:, rows].cpu().double() - exact).norm(dim=1) / exact.norm(dim=1)).max().item()
-    if not error <= budget:
-        raise WrongError(f"y is off by {error:.2g} of its norm, but the budget is {budget:g}")
+    require_norm("y", y[:, rows].cpu(), exact, budget)

@@ -46,12 +46,12 @@ def _with_kernel(kernel: SDPBackend, attend: Attend, q: Tensor, k: Tensor, v: Te
         return attend(q, k, v)
 
 
-def _runs(attend: Attend, case: Case) -> bool:
+def _runs(attend: Attend, inputs: tuple[Tensor, ...]) -> bool:
     """Each kernel takes only some shapes and types."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            attend(*_heads_first(*make_inputs(case)))
+            attend(*inputs)
         except RuntimeError:
             return False
     return True
@@ -65,7 +65,8 @@ def attention(case: Case) -> list[Method]:
             for name, kernel in GPU_KERNELS.items()
             for way, attend in ways.items()
         }
-        ways = {way: attend for way, attend in forced.items() if _runs(attend, case)}
+        inputs = _heads_first(*make_inputs(case))
+        ways = {way: attend for way, attend in forced.items() if _runs(attend, inputs)}
     ways["two products and a softmax"] = _by_products
     return [
         Method(attend, f"fastest with {way}", lambda out: out.flatten(1, 2), _heads_first)
