@@ -78,6 +78,9 @@ target target_open(const char *name, int64_t threads);
 void target_reserve_workspace(target *on, size_t bytes);
 void target_close(target *on);
 
+/* Whether a call is done when it returns, so that the host's clock can time it. */
+bool target_runs_at_once(const target *on);
+
 /* What a time depends on: in words with the device, or as a JSON member after a comma. */
 typedef struct target_words {
     char text[256];

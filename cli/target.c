@@ -36,6 +36,8 @@ void target_close(target *on) {
     *on = (target){0};
 }
 
+bool target_runs_at_once(const target *on) { return on->info.backend == TKS_BACKEND_CPU; }
+
 static bool has_dependent_launch(const target *on) {
     return !(on->exec.flags & TKS_NO_DEPENDENT_LAUNCH);
 }

@@ -1,6 +1,6 @@
 /* One layer's attention for two sequences that grow in a paged cache. The second joins late.
  *
- * All that changes from token to token is in device memory, so a GPU replays one graph.
+ * All that changes from token to token is in device memory, so one graph is replayed.
  *
  *     cc attention.c $(pkg-config --cflags --libs tokstep) -o attention
  *     ./attention          or: ./attention cuda
@@ -61,17 +61,10 @@ static void describe(layer *calls, void *keys, void *values, step *on_device) {
     attention->page_table = on_device->page_table[0], attention->page_table_width = MAX_PAGES;
 }
 
-static void run(const tks_exec *exec, const layer *calls) {
+static tks_graph *capture(const tks_exec *exec, const layer *calls) {
+    must(tks_graph_begin(exec));
     must(tks_kv_append(exec, &calls->append));
     must(tks_attention(exec, &calls->attention));
-}
-
-/* Null on a device that has no graphs. */
-static tks_graph *capture(const tks_exec *exec, const layer *calls) {
-    const tks_status status = tks_graph_begin(exec);
-    if (status == TKS_UNSUPPORTED) return NULL;
-    must(status);
-    run(exec, calls);
     tks_graph *graph;
     must(tks_graph_end(exec, &graph));
     return graph;
@@ -120,10 +113,7 @@ int main(int argc, char **argv) {
         add_token(&host, 0);
         if (i >= LATE) add_token(&host, 1);
         must(tks_buffer_write(&exec, memory, 0, &host, sizeof host));
-        if (graph)
-            must(tks_graph_launch(&exec, graph));
-        else
-            run(&exec, &calls);
+        must(tks_graph_launch(&exec, graph));
     }
     must(tks_buffer_read(&exec, memory, 0, &host, sizeof host));
 

@@ -2,7 +2,7 @@
  *
  *     y = x + the k routed experts' weighted sum + sigmoid(shared gate * x) * shared expert(x)
  *
- * Nothing returns to the host between the calls, so on a GPU one graph could capture them all.
+ * Nothing returns to the host between the calls, so one graph could capture them all.
  *
  *     cc experts.c $(pkg-config --cflags --libs tokstep) -o experts
  *     ./experts          or: ./experts cuda

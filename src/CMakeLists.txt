@@ -1,6 +1,6 @@
 # The library: one set of objects, linked once shared and once static.
 add_library(tokstep_objects OBJECT
-  core/blocks.c core/host.c core/parallel.c core/status.c core/types.c
+  core/blocks.c core/host.c core/parallel.c core/recording.c core/status.c core/types.c
   ops/arguments.c ops/attention.c ops/attention_merge.c ops/attention_stages.c ops/combine.c
   ops/compare.c ops/convert.c ops/device.c ops/experts.c ops/floor.c ops/kv_append.c ops/kv_cache.c
   ops/logprobs.c ops/matvec.c ops/products.c ops/quantize.c ops/route.c ops/rows.c ops/runtime.c

@@ -46,9 +46,7 @@ static double take_sample(sampler *timer) {
 
 static void record_graph(sampler *timer, int64_t least_calls) {
     const tks_exec *exec = &timer->timed.on->exec;
-    const tks_status recording = tks_graph_begin(exec);
-    if (recording == TKS_UNSUPPORTED) return;
-    must(recording);
+    must(tks_graph_begin(exec));
     while (timer->calls < MIN_GRAPH_CALLS || timer->calls < least_calls)
         timer->calls += timer->timed.calls;
     queue_calls(timer);
@@ -80,7 +78,7 @@ double time_turn(stopwatch *watch, turn timed) {
         take_sample(&timer);
         return 0;
     }
-    if (!timed.waits) record_graph(&timer, watch->graph_calls);
+    if (!timed.waits && !target_runs_at_once(timed.on)) record_graph(&timer, watch->graph_calls);
     warm_up(&timer, watch->is_warm ? WARM_UP_SECONDS : FIRST_WARM_UP_SECONDS);
     watch->is_warm = true;
     double samples[MAX_SAMPLES], total = 0;
@@ -98,8 +96,7 @@ double time_turn(stopwatch *watch, turn timed) {
 double time_floor_turn(stopwatch *watch, turn timed) {
     const target *on = timed.on;
     const double us = time_turn(watch, timed);
-    const bool calls_directly = on->info.backend == TKS_BACKEND_CPU && !on->exec.stream;
-    if (!calls_directly || on->info.processors == 1) return us;
+    if (!target_runs_at_once(on) || on->info.processors == 1) return us;
     target one_thread = target_open(on->info.name, 1);
     timed.on = &one_thread;
     const double serial_us = time_turn(watch, timed);

@@ -32,7 +32,7 @@ static inline int64_t max_turn_calls(const stopwatch *watch) {
 }
 
 /* Microseconds per call: the median over replays of a graph of such calls, by the device's clock.
- * A device with no graphs makes the same calls directly, by the host's clock. */
+ * A CPU makes the same calls directly, by the host's clock. */
 double time_turn(stopwatch *watch, turn timed);
 
 /* The same, but on a CPU the faster of one thread and all. */

@@ -183,15 +183,12 @@ static bool run_rows(chain *run) {
     exec.workspace_bytes = run->workspace_bytes;
 
     tks_graph *graph = NULL;
-    bool passed = true;
-    if (tested->has_graphs) {
-        if (!subject_accepts(tested, tks_graph_begin(&exec))) return false;
-        const tks_status queued = queue_steps(run, &exec, false);
-        const tks_status ended = tks_graph_end(&exec, &graph);
-        passed = subject_accepts(tested, queued == TKS_OK ? ended : queued);
-    }
+    if (!subject_accepts(tested, tks_graph_begin(&exec))) return false;
+    const tks_status queued = queue_steps(run, &exec, false);
+    const tks_status ended = tks_graph_end(&exec, &graph);
+    bool passed = subject_accepts(tested, queued == TKS_OK ? ended : queued);
     unsigned char *expected = must_allocate(run->bytes, 1);
-    for (int round = 0; round < (graph ? 3 : 1) && passed; round++) {
+    for (int round = 0; round < 3 && passed; round++) {
         fill(run, round);
         passed = compare_ways(run, &exec, round > 0 ? graph : NULL, expected);
     }

@@ -77,7 +77,7 @@ static arena random_layout(trial *run, int64_t rows, bool repeat_one_row) {
 static bool call_some_way(trial *run, arena layout) {
     const subject *tested = run->tested;
     const variant *way = &tested->variants[random_below(&run->random, tested->variant_count)];
-    const bool as_graph = random_one_in(&run->random, 6) && tested->has_graphs && way->exec.stream;
+    const bool as_graph = random_one_in(&run->random, 6) && way->exec.stream;
     if (as_graph) layout.as_scalars = false; /* a replay gets other rows */
     return trial_call(run, layout, way, as_graph);
 }

@@ -25,17 +25,8 @@ static void add_threads(subject *tested, const char *name, int64_t threads,
     added->exec.device = added->own_device;
 }
 
-static bool can_record_graphs(const tks_exec *exec) {
-    if (tks_graph_begin(exec) == TKS_UNSUPPORTED) return false;
-    tks_graph *empty;
-    must(tks_graph_end(exec, &empty));
-    tks_graph_destroy(empty);
-    return true;
-}
-
 subject subject_open(const char *name) {
     subject tested = {.on = target_open(name, TKS_ALL_THREADS)};
-    tested.has_graphs = can_record_graphs(&tested.on.exec);
     add_variant(&tested, "default settings");
     if (tested.on.info.backend == TKS_BACKEND_CPU) {
         add_threads(&tested, "1 thread", 1, NULL);

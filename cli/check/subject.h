@@ -22,7 +22,6 @@ typedef struct subject {
     target on;
     variant variants[MAX_VARIANTS]; /* the first is the ordinary way */
     int variant_count;
-    bool has_graphs;
     bool is_lost; /* it reported a fault, after which nothing runs on it */
 
     /* One block of device memory for all of a call's operands, with two host images of it. */

@@ -85,7 +85,8 @@ TKS_API tks_status tks_device_get_info(const tks_device *device, tks_device_info
 typedef struct tks_exec {
     size_t size;
     const tks_device *device;
-    void *stream; /* a cudaStream_t; default: null, the default stream. A CPU ignores it. */
+    /* From tks_stream_create, or on CUDA any cudaStream_t. Default: null, the default stream. */
+    void *stream;
     void *workspace;
     size_t workspace_bytes;
     uint64_t flags;

@@ -25,16 +25,20 @@ TKS_API tks_status tks_buffer_read(const tks_exec *exec, const tks_buffer *buffe
 TKS_API tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t to_offset,
                                    const tks_buffer *from, size_t from_offset, size_t bytes);
 
-/* Makes a value for tks_exec.stream. It is opaque, and may be null. A CPU runs each call at once.
- */
+/* Makes a value for tks_exec.stream. A CPU runs each call at once, and needs a stream only to
+ * record a graph. */
 TKS_API tks_status tks_stream_create(const tks_device *device, void **stream);
 TKS_API void tks_stream_destroy(const tks_device *device, void *stream);
 
 /* Waits for the work queued on the stream, and reports a kernel's failure. */
 TKS_API tks_status tks_synchronize(const tks_exec *exec);
 
-/* Between begin and end, calls on the stream are recorded instead of run. It must not be the
- * default stream. A device that cannot record, such as a CPU, answers TKS_UNSUPPORTED. */
+/* Between begin and end, calls on the stream are checked and recorded instead of run, on every
+ * device. It must not be the default stream. Operations, tks_buffer_copy and tks_workspace_reset
+ * can be recorded; a call that waits cannot.
+ *
+ * A graph keeps its own copy of the argument structs. The device, the weights, the workspace and
+ * the memory that they name must outlast its replays. */
 TKS_API tks_status tks_graph_begin(const tks_exec *exec);
 TKS_API tks_status tks_graph_end(const tks_exec *exec, tks_graph **graph);
 TKS_API void tks_graph_destroy(tks_graph *graph);

@@ -60,8 +60,7 @@ typedef struct tks_kernels {
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;
 
-/* The services behind <tokstep/runtime.h>. The graph functions are all null where there are none.
- */
+/* The services behind <tokstep/runtime.h>. */
 typedef struct tks_runtime {
     void (*close)(tks_device *device);
     tks_status (*allocate)(const tks_device *device, size_t bytes, void **address);

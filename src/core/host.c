@@ -8,6 +8,8 @@
 #include <cpuid.h>
 #endif
 
+#include "core/recording.h"
+
 enum { BUFFER_ALIGNMENT = 256 };
 
 static tks_status host_allocate(const tks_device *device, size_t bytes, void **address) {
@@ -21,23 +23,29 @@ static tks_status host_allocate(const tks_device *device, size_t bytes, void **a
 
 static void host_release(const tks_device *device, void *address) { free(address); }
 
-static tks_status host_copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
-    memcpy(to, from, bytes);
+typedef struct transfer {
+    void *to;
+    const void *from; /* null for zeros */
+    size_t bytes;
+} transfer;
+
+static tks_status call_transfer(const tks_exec *exec, const void *args) {
+    const transfer *span = args;
+    if (span->from)
+        memcpy(span->to, span->from, span->bytes);
+    else
+        memset(span->to, 0, span->bytes);
     return TKS_OK;
+}
+
+static tks_status host_copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+    return tks_submit(exec, call_transfer, &(transfer){to, from, bytes}, sizeof(transfer));
 }
 
 static tks_status host_zero(const tks_exec *exec, void *address, size_t bytes) {
-    memset(address, 0, bytes);
-    return TKS_OK;
+    return host_copy(exec, address, NULL, bytes);
 }
 
-static tks_status host_stream_create(const tks_device *device, void **stream) {
-    *stream = NULL;
-    return TKS_OK;
-}
-
-static void host_stream_destroy(const tks_device *device, void *stream) {}
-static tks_status host_synchronize(const tks_exec *exec) { return TKS_OK; }
 static void host_close(tks_device *device) {}
 
 static const tks_runtime host_runtime = {
@@ -46,9 +54,13 @@ static const tks_runtime host_runtime = {
     .release = host_release,
     .copy = host_copy,
     .zero = host_zero,
-    .stream_create = host_stream_create,
-    .stream_destroy = host_stream_destroy,
-    .synchronize = host_synchronize,
+    .stream_create = tks_host_stream_create,
+    .stream_destroy = tks_host_stream_destroy,
+    .synchronize = tks_check_not_recording,
+    .graph_begin = tks_host_graph_begin,
+    .graph_end = tks_host_graph_end,
+    .graph_destroy = tks_host_graph_destroy,
+    .graph_launch = tks_host_graph_launch,
 };
 
 static void describe_processor(tks_device_info *info) {

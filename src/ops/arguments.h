@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "core/device.h"
+#include "core/recording.h"
 
 /* Describes a public struct that begins with its size and grows only at the end. */
 typedef struct tks_layout {

@@ -146,6 +146,8 @@ tks_status tks_attention_workspace(const tks_device *device, const tks_attention
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(attention)
+
 tks_status tks_attention(const tks_exec *exec, const tks_attention_args *args) {
     tks_exec on;
     tks_attention_job job;
@@ -163,5 +165,5 @@ tks_status tks_attention(const tks_exec *exec, const tks_attention_args *args) {
     TKS_TRY(check_output("lse", job.lse.data, &job));
     TKS_TRY(tks_check_distinct("lse", job.lse.data, "out", job.out.data));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.attention_workspace(on.device, &job)));
-    return on.device->kernels.attention(&on, &job);
+    return tks_submit(&on, call_attention, &job, sizeof job);
 }

@@ -42,6 +42,8 @@ tks_status tks_attention_merge_workspace(const tks_device *device,
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(attention_merge)
+
 tks_status tks_attention_merge(const tks_exec *exec, const tks_attention_merge_args *args) {
     tks_exec on;
     tks_attention_merge_args checked;
@@ -56,5 +58,5 @@ tks_status tks_attention_merge(const tks_exec *exec, const tks_attention_merge_a
     TKS_TRY(tks_check_distinct("out", checked.out, "outs", checked.outs));
     TKS_TRY(tks_check_distinct("lse", checked.lse, "lses", checked.lses));
     TKS_TRY(tks_check_distinct("lse", checked.lse, "out", checked.out));
-    return on.device->kernels.attention_merge(&on, &checked);
+    return tks_submit(&on, call_attention_merge, &checked, sizeof checked);
 }

@@ -90,6 +90,8 @@ tks_status tks_attention_apply_workspace(const tks_device *device,
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(attention_scores)
+
 tks_status tks_attention_scores(const tks_exec *exec, const tks_attention_scores_args *args) {
     tks_exec on;
     tks_attention_job job;
@@ -104,8 +106,10 @@ tks_status tks_attention_scores(const tks_exec *exec, const tks_attention_scores
     TKS_TRY(tks_check_distinct("scores", job.scores.data, "cache.keys", job.cache.keys.data));
     const tks_kernels *kernels = &on.device->kernels;
     TKS_TRY(tks_check_workspace(&on, kernels->attention_scores_workspace(on.device, &job)));
-    return kernels->attention_scores(&on, &job);
+    return tks_submit(&on, call_attention_scores, &job, sizeof job);
 }
+
+TKS_DEFINE_CALL(attention_apply)
 
 tks_status tks_attention_apply(const tks_exec *exec, const tks_attention_apply_args *args) {
     tks_exec on;
@@ -121,5 +125,5 @@ tks_status tks_attention_apply(const tks_exec *exec, const tks_attention_apply_a
     TKS_TRY(tks_check_distinct("out", job.out.data, "cache.values", job.cache.values.data));
     const tks_kernels *kernels = &on.device->kernels;
     TKS_TRY(tks_check_workspace(&on, kernels->attention_apply_workspace(on.device, &job)));
-    return kernels->attention_apply(&on, &job);
+    return tks_submit(&on, call_attention_apply, &job, sizeof job);
 }

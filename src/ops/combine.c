@@ -30,6 +30,8 @@ tks_status tks_combine_workspace(const tks_device *device, const tks_combine_arg
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(combine)
+
 tks_status tks_combine(const tks_exec *exec, const tks_combine_args *args) {
     tks_exec on;
     tks_combine_args checked;
@@ -40,5 +42,5 @@ tks_status tks_combine(const tks_exec *exec, const tks_combine_args *args) {
     TKS_TRY(tks_check_array("outputs", checked.outputs, tks_type_size(checked.outputs_type)));
     TKS_TRY(tks_check_combine_pointers(&checked));
     TKS_TRY(tks_check_distinct("y", checked.y, "outputs", checked.outputs));
-    return on.device->kernels.combine(&on, &checked);
+    return tks_submit(&on, call_combine, &checked, sizeof checked);
 }

@@ -37,6 +37,8 @@ tks_status tks_compare_workspace(const tks_device *device, const tks_compare_arg
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(compare)
+
 tks_status tks_compare(const tks_exec *exec, const tks_compare_args *args) {
     tks_exec on;
     tks_compare_args checked;
@@ -45,5 +47,5 @@ tks_status tks_compare(const tks_exec *exec, const tks_compare_args *args) {
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.compare_workspace(on.device, &checked)));
-    return on.device->kernels.compare(&on, &checked);
+    return tks_submit(&on, call_compare, &checked, sizeof checked);
 }

@@ -132,6 +132,8 @@ tks_status tks_experts_workspace(const tks_device *device, const tks_experts_arg
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(experts)
+
 tks_status tks_experts(const tks_exec *exec, const tks_experts_args *args) {
     tks_exec on;
     tks_experts_args checked;
@@ -143,7 +145,7 @@ tks_status tks_experts(const tks_exec *exec, const tks_experts_args *args) {
     TKS_TRY(tks_check_workspace(&on, workspace_for(on.device, &checked)));
     for (int64_t token = 0; token < checked.tokens; token += TKS_EXPERTS_PASS_TOKENS) {
         const tks_experts_args pass = pass_from(&checked, token);
-        TKS_TRY(on.device->kernels.experts(&on, &pass));
+        TKS_TRY(tks_submit(&on, call_experts, &pass, sizeof pass));
     }
     return TKS_OK;
 }

@@ -27,6 +27,8 @@ tks_status tks_floor_workspace(const tks_device *device, const tks_floor_args *a
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(floor)
+
 tks_status tks_floor(const tks_exec *exec, const tks_floor_args *args) {
     tks_exec on;
     tks_floor_args checked;
@@ -39,5 +41,5 @@ tks_status tks_floor(const tks_exec *exec, const tks_floor_args *args) {
     if (checked.output && imaxabs(distance) < checked.bytes)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "output overlaps input, %" PRIdMAX " bytes away",
                         imaxabs(distance));
-    return on.device->kernels.floor(&on, &checked);
+    return tks_submit(&on, call_floor, &checked, sizeof checked);
 }

@@ -71,6 +71,8 @@ tks_status tks_kv_append_workspace(const tks_device *device, const tks_kv_append
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(kv_append)
+
 tks_status tks_kv_append(const tks_exec *exec, const tks_kv_append_args *args) {
     tks_exec on;
     tks_append_job job;
@@ -82,5 +84,5 @@ tks_status tks_kv_append(const tks_exec *exec, const tks_kv_append_args *args) {
     TKS_TRY(tks_check_cache_side("cache.keys", &job.cache, &job.cache.keys));
     TKS_TRY(tks_check_distinct("cache.keys", job.cache.keys.data, "keys", job.keys.data));
     if (job.values.data) TKS_TRY(check_values(&job));
-    return on.device->kernels.kv_append(&on, &job);
+    return tks_submit(&on, call_kv_append, &job, sizeof job);
 }

@@ -43,6 +43,8 @@ tks_status tks_logprobs_workspace(const tks_device *device, const tks_logprobs_a
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(logprobs)
+
 tks_status tks_logprobs(const tks_exec *exec, const tks_logprobs_args *args) {
     tks_exec on;
     tks_logprobs_args checked;
@@ -51,5 +53,5 @@ tks_status tks_logprobs(const tks_exec *exec, const tks_logprobs_args *args) {
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.logprobs_workspace(on.device, &checked)));
-    return on.device->kernels.logprobs(&on, &checked);
+    return tks_submit(&on, call_logprobs, &checked, sizeof checked);
 }

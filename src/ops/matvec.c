@@ -76,6 +76,8 @@ tks_status tks_matvec_workspace(const tks_device *device, const tks_matvec_args 
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(matvec)
+
 tks_status tks_matvec(const tks_exec *exec, const tks_matvec_args *args) {
     tks_exec on;
     tks_matvec_args checked;
@@ -85,5 +87,5 @@ tks_status tks_matvec(const tks_exec *exec, const tks_matvec_args *args) {
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.matvec_workspace(on.device, &checked)));
-    return on.device->kernels.matvec(&on, &checked);
+    return tks_submit(&on, call_matvec, &checked, sizeof checked);
 }

@@ -89,6 +89,9 @@ tks_status tks_dequantize_workspace(const tks_device *device, const tks_dequanti
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(quantize_q8_0)
+TKS_DEFINE_CALL(quantize)
+
 tks_status tks_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     tks_exec on;
     tks_quantize_args checked;
@@ -98,9 +101,11 @@ tks_status tks_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     TKS_TRY(check_pointers(checked.input, checked.input_type, checked.output, checked.output_type));
     const tks_kernels *kernels = &on.device->kernels;
     if (checked.output_type == TKS_Q8_0 && kernels->quantize_q8_0)
-        return kernels->quantize_q8_0(&on, &checked);
-    return kernels->quantize(&on, &checked);
+        return tks_submit(&on, call_quantize_q8_0, &checked, sizeof checked);
+    return tks_submit(&on, call_quantize, &checked, sizeof checked);
 }
+
+TKS_DEFINE_CALL(dequantize)
 
 tks_status tks_dequantize(const tks_exec *exec, const tks_dequantize_args *args) {
     tks_exec on;
@@ -109,5 +114,5 @@ tks_status tks_dequantize(const tks_exec *exec, const tks_dequantize_args *args)
     TKS_TRY(read_dequantize(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(checked.input, checked.input_type, checked.output, checked.output_type));
-    return on.device->kernels.dequantize(&on, &checked);
+    return tks_submit(&on, call_dequantize, &checked, sizeof checked);
 }

@@ -87,6 +87,8 @@ tks_status tks_route_workspace(const tks_device *device, const tks_route_args *a
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(route)
+
 tks_status tks_route(const tks_exec *exec, const tks_route_args *args) {
     tks_exec on;
     tks_route_args checked;
@@ -94,5 +96,5 @@ tks_status tks_route(const tks_exec *exec, const tks_route_args *args) {
     TKS_TRY(read_args(args, &checked));
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
-    return on.device->kernels.route(&on, &checked);
+    return tks_submit(&on, call_route, &checked, sizeof checked);
 }

@@ -75,6 +75,8 @@ tks_status tks_unpack_workspace(const tks_device *device, const tks_unpack_args 
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(embed)
+
 tks_status tks_embed(const tks_exec *exec, const tks_embed_args *args) {
     tks_exec on;
     tks_embed_args checked;
@@ -83,8 +85,10 @@ tks_status tks_embed(const tks_exec *exec, const tks_embed_args *args) {
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(tks_check_array("ids", checked.ids, tks_type_size(checked.ids_type)));
     TKS_TRY(tks_check_array("output", checked.output, tks_type_size(checked.output_type)));
-    return on.device->kernels.embed(&on, &checked);
+    return tks_submit(&on, call_embed, &checked, sizeof checked);
 }
+
+TKS_DEFINE_CALL(unpack)
 
 tks_status tks_unpack(const tks_exec *exec, const tks_unpack_args *args) {
     tks_exec on;
@@ -93,5 +97,5 @@ tks_status tks_unpack(const tks_exec *exec, const tks_unpack_args *args) {
     TKS_TRY(read_unpack(on.device, args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(tks_check_array("output", checked.output, tks_type_size(checked.output_type)));
-    return on.device->kernels.unpack(&on, &checked);
+    return tks_submit(&on, call_unpack, &checked, sizeof checked);
 }

@@ -49,6 +49,7 @@ void tks_buffer_destroy(tks_buffer *buffer) {
 void *tks_buffer_address(const tks_buffer *buffer) { return buffer ? buffer->address : NULL; }
 
 static tks_status copy_and_wait(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+    TKS_TRY(tks_check_not_recording(exec));
     if (bytes > 0) {
         TKS_TRY(tks_check_present("host", to && from ? to : NULL));
         TKS_TRY(exec->device->runtime->copy(exec, to, from, bytes));
@@ -114,8 +115,6 @@ tks_status tks_synchronize(const tks_exec *exec) {
 
 static tks_status read_recording_exec(const tks_exec *given, tks_exec *exec) {
     TKS_TRY(tks_exec_read(given, exec));
-    if (!exec->device->runtime->graph_begin)
-        return TKS_FAIL(TKS_UNSUPPORTED, "%s cannot record graphs", exec->device->info.name);
     return tks_check_present("exec.stream", exec->stream);
 }
 

@@ -113,6 +113,8 @@ tks_status tks_sample_workspace(const tks_device *device, const tks_sample_args 
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(sample)
+
 tks_status tks_sample(const tks_exec *exec, const tks_sample_args *args) {
     tks_exec on;
     tks_sample_args checked;
@@ -121,5 +123,5 @@ tks_status tks_sample(const tks_exec *exec, const tks_sample_args *args) {
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.sample_workspace(on.device, &checked)));
-    return on.device->kernels.sample(&on, &checked);
+    return tks_submit(&on, call_sample, &checked, sizeof checked);
 }

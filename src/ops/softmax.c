@@ -74,6 +74,8 @@ tks_status tks_softmax_workspace(const tks_device *device, const tks_softmax_arg
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(softmax)
+
 tks_status tks_softmax(const tks_exec *exec, const tks_softmax_args *args) {
     tks_exec on;
     tks_softmax_args checked;
@@ -82,5 +84,5 @@ tks_status tks_softmax(const tks_exec *exec, const tks_softmax_args *args) {
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.softmax_workspace(on.device, &checked)));
-    return on.device->kernels.softmax(&on, &checked);
+    return tks_submit(&on, call_softmax, &checked, sizeof checked);
 }

@@ -45,6 +45,8 @@ tks_status tks_topk_workspace(const tks_device *device, const tks_topk_args *arg
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(topk)
+
 tks_status tks_topk(const tks_exec *exec, const tks_topk_args *args) {
     tks_exec on;
     tks_topk_args checked;
@@ -53,5 +55,5 @@ tks_status tks_topk(const tks_exec *exec, const tks_topk_args *args) {
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
     TKS_TRY(tks_check_workspace(&on, on.device->kernels.topk_workspace(on.device, &checked)));
-    return on.device->kernels.topk(&on, &checked);
+    return tks_submit(&on, call_topk, &checked, sizeof checked);
 }

@@ -45,6 +45,8 @@ tks_status tks_topk_merge_workspace(const tks_device *device, const tks_topk_mer
     return TKS_OK;
 }
 
+TKS_DEFINE_CALL(topk_merge)
+
 tks_status tks_topk_merge(const tks_exec *exec, const tks_topk_merge_args *args) {
     tks_exec on;
     tks_topk_merge_args checked;
@@ -52,5 +54,5 @@ tks_status tks_topk_merge(const tks_exec *exec, const tks_topk_merge_args *args)
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));
-    return on.device->kernels.topk_merge(&on, &checked);
+    return tks_submit(&on, call_topk_merge, &checked, sizeof checked);
 }

@@ -82,6 +82,7 @@ tks_status tks_weights_create(const tks_exec *exec, const tks_weights_args *args
     tks_weights_args checked;
     tks_weights described;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(tks_check_not_recording(&on));
     TKS_TRY(tks_check_present("weights", weights));
     TKS_TRY(describe(on.device, args, &checked, &described));
     TKS_TRY(tks_check_present("blocks", checked.blocks));

@@ -31,7 +31,8 @@ foreach(function topk topk_workspace topk_merge softmax sample logprobs compare 
     stream_create synchronize graph_begin graph_end graph_launch graph_time graph_destroy)
   target_link_options(tokstep_faulty PRIVATE LINKER:--wrap=tks_${function})
 endforeach()
-target_link_options(tokstep_faulty PRIVATE LINKER:--wrap=clock_gettime)
+target_link_options(tokstep_faulty PRIVATE LINKER:--wrap=clock_gettime
+  LINKER:--wrap=target_runs_at_once)
 
 function(tokstep_catches operation fault reason)
   tokstep_add_test(harness.catches.${fault} sh ${CMAKE_CURRENT_SOURCE_DIR}/catches.sh

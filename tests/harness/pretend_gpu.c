@@ -12,6 +12,7 @@
 #define SECONDS_PER_CALL 1e-3
 
 int __real_clock_gettime(clockid_t clock, struct timespec *time);
+tks_status __real_tks_stream_create(const tks_device *device, void **stream);
 tks_status __real_tks_floor(const tks_exec *exec, const tks_floor_args *args);
 tks_status __real_tks_topk_workspace(const tks_device *device, const tks_topk_args *args,
                                      size_t *bytes);
@@ -57,9 +58,11 @@ static tks_status queue(call made) {
 
 tks_status __wrap_tks_stream_create(const tks_device *device, void **stream) {
     static atomic_flag is_taken = ATOMIC_FLAG_INIT;
-    *stream = atomic_flag_test_and_set(&is_taken) ? NULL : &is_taken;
-    return TKS_OK;
+    *stream = NULL;
+    return atomic_flag_test_and_set(&is_taken) ? TKS_OK : __real_tks_stream_create(device, stream);
 }
+
+bool __wrap_target_runs_at_once(const target *on) { return !on->exec.stream; }
 
 tks_status __wrap_tks_synchronize(const tks_exec *exec) {
     if (!exec->stream) return TKS_OK;

@@ -124,13 +124,11 @@ static void replays_draw_afresh(void) {
     args.advance_offsets = args.append_history = 1;
     RESERVE(sample, &args);
     tks_graph *graph = NULL;
-    if (tks_graph_begin(&on.exec) == TKS_OK) {
-        must(tks_sample(&on.exec, &args));
-        must(tks_graph_end(&on.exec, &graph));
-    }
-    EXPECT(graph || on_cpu());
+    must(tks_graph_begin(&on.exec));
+    must(tks_sample(&on.exec, &args));
+    must(tks_graph_end(&on.exec, &graph));
     for (int step = 0; step < STEPS; step++)
-        must(graph ? tks_graph_launch(&on.exec, graph) : tks_sample(&on.exec, &args));
+        must(tks_graph_launch(&on.exec, graph));
     device_read(replayed, args.history, sizeof replayed);
     EXPECT(memcmp(replayed, direct, sizeof direct) == 0 && HOLDS(args.offsets, uint64_t, STEPS));
     tks_graph_destroy(graph);

@@ -57,12 +57,6 @@ static void floor_copies(int64_t vectors) {
 
 static void graphs(void) {
     tks_graph *graph = NULL;
-    if (on_cpu()) {
-        EXPECT(on.exec.stream == NULL);
-        EXPECT_ERROR(tks_graph_begin(&on.exec), TKS_UNSUPPORTED, "cannot record graphs");
-        EXPECT_ERROR(tks_graph_end(&on.exec, &graph), TKS_UNSUPPORTED, "cannot record graphs");
-        return;
-    }
     tks_exec on_default_stream = on.exec;
     on_default_stream.stream = NULL;
     EXPECT_ERROR(tks_graph_begin(&on_default_stream), TKS_INVALID_ARGUMENT, "exec.stream is null");
@@ -83,10 +77,55 @@ static void graphs(void) {
     tks_graph_destroy(graph);
 }
 
+/* A graph keeps its calls' order and arguments, and outlasts the stream that recorded it. */
+static void graphs_of_copies(void) {
+    tks_buffer *buffer;
+    tks_graph *graph;
+    tks_exec recorder = on.exec;
+    must(tks_buffer_create(on.device, 4, &buffer));
+    must(tks_stream_create(on.device, &recorder.stream));
+    must(tks_graph_begin(&recorder));
+    for (size_t i = 0; i < 3; i++) must(tks_buffer_copy(&recorder, buffer, i, buffer, i + 1, 1));
+    must(tks_graph_end(&recorder, &graph));
+    tks_stream_destroy(on.device, recorder.stream);
+    char text[4];
+    must(tks_buffer_write(&on.exec, buffer, 0, "abcd", 4));
+    for (int i = 0; i < 2; i++) must(tks_graph_launch(&on.exec, graph));
+    must(tks_buffer_read(&on.exec, buffer, 0, text, 4));
+    EXPECT(memcmp(text, "cddd", 4) == 0);
+    tks_graph_destroy(graph);
+    tks_buffer_destroy(buffer);
+}
+
+/* CUDA's driver refuses the same calls, in its own words. */
+static void what_a_cpu_cannot_record(void) {
+    const tks_status invalid = TKS_INVALID_ARGUMENT;
+    tks_buffer *buffer;
+    tks_graph *graph = NULL;
+    tks_weights *weights;
+    tks_weights_args source;
+    tks_weights_init(&source, sizeof source);
+    source.blocks = &(float){1}, source.rows = source.width = 1;
+    must(tks_buffer_create(on.device, 1, &buffer));
+    EXPECT_ERROR(tks_graph_end(&on.exec, &graph), invalid, "is not recording");
+    must(tks_graph_begin(&on.exec));
+    EXPECT_ERROR(tks_graph_begin(&on.exec), invalid, "is recording");
+    EXPECT_ERROR(tks_synchronize(&on.exec), invalid, "is recording");
+    EXPECT_ERROR(tks_buffer_write(&on.exec, buffer, 0, "a", 1), invalid, "is recording");
+    EXPECT_ERROR(tks_weights_create(&on.exec, &source, &weights), invalid, "is recording");
+    must(tks_graph_end(&on.exec, &graph));
+    must(tks_graph_launch(&on.exec, graph));
+    EXPECT(*(char *)tks_buffer_address(buffer) == 0);
+    tks_graph_destroy(graph);
+    tks_buffer_destroy(buffer);
+}
+
 bool test_runtime(void) {
     buffers();
     for (int64_t vectors = 1; vectors < 1 << 21; vectors = 5 * vectors + 2) floor_copies(vectors);
     graphs();
+    graphs_of_copies();
+    if (on_cpu()) what_a_cpu_cannot_record();
     EXPECT_ERROR(tks_graph_launch(&on.exec, NULL), TKS_INVALID_ARGUMENT, "graph is null");
     tks_graph_destroy(NULL);
     return true;

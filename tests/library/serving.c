@@ -217,19 +217,14 @@ static void serve(layout kind, tks_type type, int32_t window) {
     e->random = random_stream((uint64_t)type, (uint64_t)window);
     set_up(e, kind, type, window);
     tks_graph *graph = NULL;
-    if (!on_cpu()) {
-        must(tks_graph_begin(&on.exec));
-        queue_step(e);
-        must(tks_graph_end(&on.exec, &graph));
-    }
+    must(tks_graph_begin(&on.exec));
+    queue_step(e);
+    must(tks_graph_end(&on.exec, &graph));
     int32_t queries = 0;
     for (int step = 0; step < STEPS; step++) {
         plan_step(e);
         device_write(e->on_device, &e->host, sizeof e->host);
-        if (graph)
-            must(tks_graph_launch(&on.exec, graph));
-        else
-            queue_step(e);
+        must(tks_graph_launch(&on.exec, graph));
         queries += check_step(e);
     }
     EXPECT(queries > 2 * STEPS);

@@ -178,7 +178,7 @@ static bool chain(const take *run) {
     tks_graph *graph = NULL;
     const bool passed =
         repeat_chained(run, expected, NULL) &&
-        (!run->tested->has_graphs || (record(run, &graph) && repeat_chained(run, expected, graph)));
+        record(run, &graph) && repeat_chained(run, expected, graph);
     tks_graph_destroy(graph);
     free(expected);
     return passed;
@@ -190,7 +190,7 @@ bool rig_run(rig *stand, const script *steps, void *call) {
     const variant *way =
         &tested->variants[is_any ? random_below(stand->random, tested->variant_count) : 0];
     const bool as_graph =
-        is_any && random_one_in(stand->random, 6) && tested->has_graphs && way->exec.stream;
+        is_any && random_one_in(stand->random, 6) && way->exec.stream;
     subject_describe(tested, "; %s%s", way->name, as_graph ? ", as a graph" : "");
     if (stand->how == MANNER_CHAIN) subject_describe(tested, ", in a chain");
     for (int i = 0; i < MAX_OPERANDS; i++) operand_describe(&stand->operands[i], tested);
