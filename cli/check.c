@@ -15,6 +15,7 @@
 #include "check/experts.h"
 #include "check/logprobs.h"
 #include "check/matvec.h"
+#include "check/norm.h"
 #include "check/poser.h"
 #include "check/quantize.h"
 #include "check/route.h"
@@ -30,7 +31,7 @@ static const char usage[] =
     "and checks that a row's bits never depend on its batch.\n\n"
     "An OPERATION is topk, topk_merge, softmax, sample, logprobs, compare, quantize, dequantize,\n"
     "embed, unpack, matvec, route, combine, experts, kv_append, attention, attention_merge,\n"
-    "attention_scores or attention_apply. Default: all.\n\n"
+    "attention_scores, attention_apply, rms_norm, rope or advance. Default: all.\n\n"
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
@@ -44,7 +45,7 @@ static const operation *const operations[] = {
     &unpack_operation,         &matvec_operation,          &route_operation,
     &combine_operation,        &experts_operation,         &kv_append_operation,
     &attention_operation,      &attention_merge_operation, &attention_scores_operation,
-    &attention_apply_operation};
+    &attention_apply_operation, &rms_norm_operation, &rope_operation, &advance_operation};
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {

@@ -1,10 +1,12 @@
 # The library: one set of objects, linked once shared and once static.
 add_library(tokstep_objects OBJECT
   core/blocks.c core/host.c core/parallel.c core/recording.c core/status.c core/types.c
+  ops/advance.c ops/norm.c ops/rope.c
   ops/arguments.c ops/attention.c ops/attention_merge.c ops/attention_stages.c ops/combine.c
   ops/compare.c ops/convert.c ops/device.c ops/experts.c ops/floor.c ops/kv_append.c ops/kv_cache.c
   ops/logprobs.c ops/matvec.c ops/products.c ops/quantize.c ops/route.c ops/rows.c ops/runtime.c
   ops/sample.c ops/softmax.c ops/topk.c ops/topk_merge.c ops/weights.c
+  reference/advance.c reference/norm.c reference/rope.c
   reference/attention.c reference/attention_merge.c reference/backend.c reference/combine.c
   reference/compare.c reference/experts.c reference/floor.c reference/kv_append.c
   reference/logprobs.c reference/matvec.c reference/quantize.c reference/route.c reference/sample.c

@@ -3,4 +3,5 @@ target_sources(tokstep_commands PRIVATE
   compare.c logprobs.c sample.c softmax.c topk.c topk_merge.c
   expand.c matvec.c pack.c quantize.c
   experts.c route.c
-  attention.c attention_calls.c attention_merge.c attention_oracle.c caches.c kv_append.c)
+  attention.c attention_calls.c attention_merge.c attention_oracle.c caches.c kv_append.c
+  advance.c norm.c rope.c)

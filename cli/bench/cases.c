@@ -27,7 +27,7 @@ static const benchmark *const benchmarks[] = {&topk_benchmark,
                                               &attention_apply_benchmark,
                                               &attention_stages_benchmark,
                                               &attention_merge_benchmark,
-                                              &kv_append_benchmark};
+                                              &kv_append_benchmark, &rms_norm_benchmark, &rope_benchmark, &advance_benchmark};
 
 static const struct {
     const char *name;
@@ -57,6 +57,10 @@ static const struct {
     [TERM_GELU] = {"gelu", FLAG, 0, 1},
     [TERM_SHARED] = {"shared", FLAG, 0, 1},
     [TERM_RESIDUAL] = {"residual", FLAG, 0, 1},
+    [TERM_AFTER] = {"after", FLAG, 0, 1},
+    [TERM_NEXT] = {"next", FLAG, 0, 1},
+    [TERM_NORM] = {"norm", FLAG, 0, 1},
+    [TERM_INTERLEAVED] = {"interleaved", FLAG, 0, 1},
     [TERM_DOWN] = {"down", WEIGHT_TYPE, 0, INT32_MAX},
     [TERM_SIGMOID] = {"sigmoid", FLAG, 0, 1},
     [TERM_SQRT_SOFTPLUS] = {"sqrt_softplus", FLAG, 0, 1},
@@ -138,17 +142,22 @@ static void take_terms(const char **text, int first, int last, bench_case *shape
     for (char separator = '/'; take_term(text, separator, first, last, shape);) separator = '-';
 }
 
-static void refuse_type(const char *text, const char *name, bool of_cache) {
+static void refuse_type(const char *text, const char *name, bool is_floats_or_q8_0) {
     char known[WEIGHT_TYPES * 16] = "", *end = known;
     for (int i = 0; i < WEIGHT_TYPES; i++)
         end = stpcpy(stpcpy(end, i ? ", " : ""), tks_type_name(weight_type(i)));
     die("in %s, the type is \"%.*s\", but must be one of %s", text, (int)type_name_length(name),
-        name, of_cache ? "f32, f16, bf16, q8_0" : known);
+        name, is_floats_or_q8_0 ? "f32, f16, bf16, q8_0" : known);
 }
 
 void require_range(const char *text, const char *name, double value, double low, double high) {
     if (value < low || value > high)
         die("in %s, %s must be from %.10g to %.10g", text, name, low, high);
+}
+
+void require_head_size(const char *text, const bench_case *shape) {
+    if (shape->width % head_size_step(shape->type))
+        die("in %s, a head's size must be a multiple of %d", text, head_size_step(shape->type));
 }
 
 static void require_ranges(const char *text, const bench_case *shape) {
@@ -173,7 +182,7 @@ static void require_ranges(const char *text, const bench_case *shape) {
 static void require_fitting_type(const char *text, const bench_case *shape) {
     const double *terms = shape->terms;
     size_t bytes;
-    if (!shape->of->has_cache && tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
+    if (!shape->of->has_floats_or_q8_0 && tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
         die("in %s, %s", text, tks_last_error());
     if (terms[TERM_PLANES] > 0 && shape->type != TKS_Q2_0) die("in %s, planes needs q2_0", text);
     if (terms[TERM_AHEAD] > 0 && (terms[TERM_FLOAT] > 0 || !is_block_type(shape->type)))
@@ -197,7 +206,7 @@ static char *spell_terms(const bench_case *shape, int first, int last, char *at,
 }
 
 static bool takes_weight_types(const benchmark *of) {
-    return of->has_cache || (of->pose && !of->has_only_floats);
+    return of->has_floats_or_q8_0 || (of->pose && !of->has_only_floats);
 }
 
 static tks_type default_second_type(const bench_case *shape) {
@@ -238,8 +247,8 @@ static bool parse_shape(const benchmark *of, const char *text, bench_case *shape
     const bool has_type = take_type(&at, '/', of_weights, &shape->type);
     const bool lacks_terms = of->required_terms & ~shape->given;
     if ((of_weights && !has_type && !lacks_terms && *at == '/') ||
-        (of->has_cache && is_block_type(shape->type) && shape->type != TKS_Q8_0))
-        refuse_type(text, type_name, of->has_cache);
+        (of->has_floats_or_q8_0 && is_block_type(shape->type) && shape->type != TKS_Q8_0))
+        refuse_type(text, type_name, of->has_floats_or_q8_0);
     shape->second_type = default_second_type(shape);
     if (has_type && of->has_second_type) take_type(&at, '-', false, &shape->second_type);
     take_terms(&at, FIRST_SUFFIX, TERMS, shape);

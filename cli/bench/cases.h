@@ -38,6 +38,10 @@ typedef enum term {
     TERM_GELU,
     TERM_SHARED,
     TERM_RESIDUAL,
+    TERM_AFTER,
+    TERM_NEXT,
+    TERM_NORM,
+    TERM_INTERLEAVED,
     TERM_DOWN,
     TERM_SIGMOID,
     TERM_SQRT_SOFTPLUS,
@@ -101,7 +105,7 @@ typedef struct benchmark {
     bool has_second_type;
     bool has_only_floats; /* for its case's type, although it has a `pose` */
     bool omits_f32;       /* from its cases' names */
-    bool has_cache;       /* its case's type is a cache's, and the second that of the floats */
+    bool has_floats_or_q8_0;       /* for its case's type, as in a cache; the second is the inputs' */
     bool has_span;        /* its cases are spelled bROWS/SETTINGS/WIDTH */
     /* Dies unless the shape's terms go together, k among them. May be null. */
     void (*require_fit)(const char *text, const bench_case *shape);
@@ -141,10 +145,13 @@ extern const benchmark topk_benchmark, topk_merge_benchmark, softmax_benchmark, 
     logprobs_benchmark, compare_benchmark, quantize_benchmark, dequantize_benchmark, pack_benchmark,
     embed_benchmark, unpack_benchmark, matvec_benchmark, route_benchmark, combine_benchmark,
     experts_benchmark, attention_benchmark, attention_scores_benchmark, attention_apply_benchmark,
-    attention_stages_benchmark, attention_merge_benchmark, kv_append_benchmark;
+    attention_stages_benchmark, attention_merge_benchmark, kv_append_benchmark, rms_norm_benchmark, rope_benchmark, advance_benchmark;
 
 /* Dies, naming the case `text`, unless the value is in the range. */
 void require_range(const char *text, const char *name, double value, double low, double high);
+
+/* Dies unless the case's width is a size that its cache's heads can have. */
+void require_head_size(const char *text, const bench_case *shape);
 
 /* The shape of a case's weights. */
 matrix case_matrix(const bench_case *timed);

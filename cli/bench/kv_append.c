@@ -29,8 +29,7 @@ typedef struct appending {
 
 static void require_fit(const char *text, const bench_case *shape) {
     require_range(text, "the number of tokens", (double)shape->rows, 1, MAX_TOKENS);
-    if (shape->width % head_size_step(shape->type))
-        die("in %s, a head's size must be a multiple of %d", text, head_size_step(shape->type));
+    require_head_size(text, shape);
 }
 
 static bool is_head_major(const appending *run) { return run->timed->terms[TERM_HEAD_MAJOR] > 0; }
@@ -206,7 +205,7 @@ const benchmark kv_append_benchmark = {
     .terms = TERM_BIT(TERM_KV_HEADS) | TERM_BIT(TERM_HEAD_MAJOR),
     .required_terms = TERM_BIT(TERM_KV_HEADS),
     .has_second_type = true,
-    .has_cache = true,
+    .has_floats_or_q8_0 = true,
     .require_fit = require_fit,
     .measure = measure_append,
 };

@@ -253,7 +253,7 @@ binding rotation_binding(const rotation *slots, int64_t call, unsigned outputs) 
     char *inputs = inputs_of(slots, slot);
     for (int i = 0; i < MAX_ARRAYS; i++) {
         if (is_input(slots, i)) where.addresses[i] = inputs + slots->input_offsets[i];
-        if (outputs >> i & 1) where.addresses[i] = output_of(slots, i, slot);
+        if (outputs >> i & 1 && slots->outputs[i]) where.addresses[i] = output_of(slots, i, slot);
     }
     return where;
 }

@@ -9,6 +9,6 @@ target_sources(tokstep_commands PRIVATE
   attention/operand.c attention/rig.c attention/record.c attention/storage.c
   attention/cases.c attention/inputs.c attention/oracle.c
   attention/roster.c attention/call.c attention/fill.c attention/judge.c attention/runs.c
-  attention/append.c attention/merge.c)
+  attention/append.c attention/merge.c attention/rope.c attention/advance.c norm.c)
 find_package(Threads REQUIRED)
 target_link_libraries(tokstep_commands PRIVATE Threads::Threads)

@@ -25,6 +25,9 @@ const budget budgets[MEASURES] = {
     [MEASURE_OUT] = {"out", "out, of its allowance", 1, 0},
     [MEASURE_LSE] = {"lse", "lse, of its allowance", 1, 0},
     [MEASURE_SCORE] = {"score", "scores, of their allowance", 1, 0},
+    [MEASURE_NORM] = {"norm", "results, of their allowance", 1, 0},
+    [MEASURE_BLOCKS] = {"blocks", "Q8_0, of its allowance", 1, 0},
+    [MEASURE_ROTATION] = {"rotation", "heads, of their allowance", 1, 0},
 };
 
 bool verdict_reject(verdict *result, const char *format, ...) {

@@ -20,6 +20,9 @@ typedef enum measure {
     MEASURE_OUT,
     MEASURE_LSE,
     MEASURE_SCORE,
+    MEASURE_NORM,
+    MEASURE_BLOCKS,
+    MEASURE_ROTATION,
     MEASURES
 } measure;
 

@@ -12,6 +12,7 @@
 #ifndef TOKSTEP_TOKSTEP_H
 #define TOKSTEP_TOKSTEP_H
 
+#include <tokstep/advance.h>
 #include <tokstep/attention.h>
 #include <tokstep/attention_stages.h>
 #include <tokstep/base.h>
@@ -21,7 +22,9 @@
 #include <tokstep/gguf.h>
 #include <tokstep/kv_cache.h>
 #include <tokstep/matvec.h>
+#include <tokstep/norm.h>
 #include <tokstep/quantize.h>
+#include <tokstep/rope.h>
 #include <tokstep/route.h>
 #include <tokstep/runtime.h>
 #include <tokstep/sample.h>

@@ -64,16 +64,19 @@ typedef struct tks_stated {
     int32_t length, first_row, end_row;
 } tks_stated;
 
+/* How many rows two query offsets give a sequence. */
+TKS_EVERYWHERE int32_t tks_rows_between(int32_t first, int32_t end, int32_t rows, int32_t most) {
+    return first >= 0 && first <= end && end <= rows && end - first <= most ? end - first : 0;
+}
+
 TKS_EVERYWHERE tks_sequence tks_sequence_from(const tks_attention_job *job, int32_t index,
                                               tks_stated stated) {
     tks_sequence sequence = {job->capacity, index * job->tokens, job->tokens};
     if (job->lengths && (job->is_ring || stated.length < job->capacity))
         sequence.length = stated.length < 0 ? 0 : stated.length;
     if (job->query_offsets) {
-        const int32_t first = stated.first_row, end = stated.end_row;
-        const bool fits =
-            first >= 0 && first <= end && end <= job->rows && end - first <= job->tokens;
-        sequence.first_row = first, sequence.tokens = fits ? end - first : 0;
+        sequence.first_row = stated.first_row;
+        sequence.tokens = tks_rows_between(stated.first_row, stated.end_row, job->rows, job->tokens);
     }
     return sequence;
 }
@@ -124,14 +127,17 @@ static inline tks_kv_place tks_place_of(const tks_attention_job *job, int32_t se
     return place;
 }
 
-/* Where a token's keys and values go. */
-TKS_EVERYWHERE tks_kv_place tks_place_to_append(const tks_append_job *job, int64_t token) {
-    const int64_t slot = tks_load_id(job->slots, job->slots_type, token);
-    const int64_t page_slots = job->cache.page_slots;
+TKS_EVERYWHERE tks_kv_place tks_place_of_slot(const tks_kv *cache, int64_t slot) {
+    const int64_t page_slots = cache->page_slots;
     tks_kv_place place = {-1, 0};
-    if (slot >= 0 && slot < job->cache.pages * page_slots)
+    if (slot >= 0 && slot < cache->pages * page_slots)
         place.page = (int32_t)(slot / page_slots), place.slot = (int32_t)(slot % page_slots);
     return place;
+}
+
+/* Where a token's keys and values go. */
+TKS_EVERYWHERE tks_kv_place tks_place_to_append(const tks_append_job *job, int64_t token) {
+    return tks_place_of_slot(&job->cache, tks_load_id(job->slots, job->slots_type, token));
 }
 
 TKS_EVERYWHERE char *tks_kv_row(const tks_kv_side *side, tks_kv_place place, int32_t kv_head) {
@@ -142,6 +148,10 @@ TKS_EVERYWHERE char *tks_kv_row(const tks_kv_side *side, tks_kv_place place, int
 /* The index of a head's first element. */
 TKS_EVERYWHERE int64_t tks_head_start(const tks_heads *array, int64_t row, int32_t head) {
     return row * array->stride + head * array->head_stride;
+}
+
+static inline void *tks_head_address(const tks_heads *array, int64_t row, int32_t head) {
+    return tks_element(array->data, array->type, row * array->stride + head * array->head_stride);
 }
 
 #endif

@@ -7,6 +7,7 @@
 #include <tokstep/tokstep.h>
 
 #include "core/attention.h"
+#include "core/rope.h"
 #include "core/status.h"
 
 #define TKS_MAX_THREADS 1024
@@ -56,6 +57,9 @@ typedef struct tks_kernels {
     tks_status (*attention_apply)(const tks_exec *exec, const tks_attention_job *job);
     tks_status (*attention_merge)(const tks_exec *exec, const tks_attention_merge_args *args);
     tks_status (*kv_append)(const tks_exec *exec, const tks_append_job *job);
+    tks_status (*rms_norm)(const tks_exec *exec, const tks_rms_norm_args *args);
+    tks_status (*rope)(const tks_exec *exec, const tks_rope_job *job);
+    tks_status (*advance)(const tks_exec *exec, const tks_advance_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;

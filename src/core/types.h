@@ -81,6 +81,13 @@ TKS_EVERYWHERE void tks_store(void *array, tks_type type, int64_t index, float v
         ((uint16_t *)array)[index] = tks_float_to_bf16(value);
 }
 
+/* The nearest value that a float type holds. */
+TKS_EVERYWHERE float tks_round(tks_type type, float value) {
+    if (type == TKS_F32) return value;
+    return type == TKS_F16 ? tks_f16_to_float(tks_float_to_f16(value))
+                           : tks_bf16_to_float(tks_float_to_bf16(value));
+}
+
 /* The address of an element. Like strchr, it serves const and mutable arrays. */
 static inline void *tks_element(const void *array, tks_type type, int64_t index) {
     return (char *)array + index * tks_element_bytes(type);

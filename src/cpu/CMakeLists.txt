@@ -21,7 +21,7 @@ function(tokstep_add_isa isa)
     topk.c products/activations.c products/decode.c products/expand.c products/experts.c
     products/float_product.c products/integer_product.c products/matvec.c products/pack.c
     routing/route.c attention/append.c attention/attention.c attention/leaf.c attention/merge.c
-    attention/plan.c attention/tiles.c)
+    attention/plan.c attention/rope.c attention/tiles.c norm.c)
   check_c_compiler_flag(${arg_DOTS} TOKSTEP_HAS_DOTS_${isa})
   if(TOKSTEP_HAS_DOTS_${isa})
     list(APPEND arg_FLAGS ${arg_DOTS})

@@ -32,5 +32,7 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->attention_apply = PER_ISA(attention_apply);
     kernels->attention_merge = PER_ISA(attention_merge);
     kernels->kv_append = PER_ISA(kv_append);
+    kernels->rms_norm = PER_ISA(rms_norm);
+    kernels->rope = PER_ISA(rope);
     kernels->has_dots = PER_ISA(has_dots)();
 }

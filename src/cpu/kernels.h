@@ -34,6 +34,14 @@ tks_status PER_ISA(attention_scores)(const tks_exec *exec, const tks_attention_j
 tks_status PER_ISA(attention_apply)(const tks_exec *exec, const tks_attention_job *job);
 tks_status PER_ISA(attention_merge)(const tks_exec *exec, const tks_attention_merge_args *args);
 tks_status PER_ISA(kv_append)(const tks_exec *exec, const tks_append_job *job);
+tks_status PER_ISA(rms_norm)(const tks_exec *exec, const tks_rms_norm_args *args);
+tks_status PER_ISA(rope)(const tks_exec *exec, const tks_rope_job *job);
 tks_status PER_ISA(floor)(const tks_exec *exec, const tks_floor_args *args);
+
+/* Converts floats to a float type or Q8_0: one row, or all of a token's keys or values. */
+void PER_ISA(write_row)(tks_type type, void *row, tks_type input_type, const void *input,
+                        int64_t width);
+void PER_ISA(write_heads)(const tks_kv *cache, const tks_kv_side *side, tks_kv_place place,
+                          const tks_heads *from, int64_t token);
 
 #endif

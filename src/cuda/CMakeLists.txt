@@ -4,8 +4,10 @@ if(NOT TOKSTEP_WITH_CUDA)
 endif()
 
 target_sources(tokstep_objects PRIVATE
-  compare.cu device.cu floor.cu logprobs.cu runtime.cu sample.cu softmax.cu topk.cu topk_merge.cu
-  attention/append.cu attention/attention.cu attention/merge.cu
+  compare.cu device.cu floor.cu logprobs.cu norm.cu runtime.cu sample.cu softmax.cu topk.cu
+  topk_merge.cu
+  attention/advance.cu attention/append.cu attention/attention.cu attention/merge.cu
+  attention/rope.cu
   experts/batched.cu experts/combine.cu experts/direct.cu experts/experts.cu
   experts/float_kernels.cu experts/quantized_kernels.cu experts/route.cu
   weights/matvec.cu weights/matvec_float.cu weights/matvec_quantized.cu weights/pack.cu

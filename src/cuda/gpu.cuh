@@ -185,6 +185,7 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
 }
 
 // Each operation loads its kernels, notes what they can do here, and enters them in the table.
+tks_status install_advance(Gpu &gpu, tks_kernels &kernels);
 tks_status install_attention(Gpu &gpu, tks_kernels &kernels);
 tks_status install_attention_merge(Gpu &gpu, tks_kernels &kernels);
 tks_status install_combine(Gpu &gpu, tks_kernels &kernels);
@@ -197,6 +198,8 @@ tks_status install_matvec(Gpu &gpu, tks_kernels &kernels);
 tks_status install_pack(Gpu &gpu, tks_kernels &kernels);
 tks_status install_prepare(Gpu &gpu, tks_kernels &kernels);
 tks_status install_quantize(Gpu &gpu, tks_kernels &kernels);
+tks_status install_rms_norm(Gpu &gpu, tks_kernels &kernels);
+tks_status install_rope(Gpu &gpu, tks_kernels &kernels);
 tks_status install_route(Gpu &gpu, tks_kernels &kernels);
 tks_status install_sample(Gpu &gpu, tks_kernels &kernels);
 tks_status install_softmax(Gpu &gpu, tks_kernels &kernels);

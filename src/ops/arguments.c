@@ -1,6 +1,7 @@
 #include "ops/arguments.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "core/types.h"
 #include "core/weights.h"
@@ -98,6 +99,12 @@ tks_status tks_check_type(const char *name, tks_type type) {
                     name, type);
 }
 
+tks_status tks_check_float_or_q8_0(const char *name, tks_type type) {
+    if (tks_type_is_float(type) || type == TKS_Q8_0) return TKS_OK;
+    return TKS_FAIL(tks_type_name(type) ? TKS_UNSUPPORTED : TKS_INVALID_ARGUMENT,
+                    "%s is %d, but must be TKS_F32, TKS_F16, TKS_BF16 or TKS_Q8_0", name, type);
+}
+
 tks_status tks_check_id_type(const char *name, tks_type type) {
     if (type == TKS_I32 || type == TKS_I64) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %d, but must be TKS_I32 or TKS_I64", name, type);
@@ -145,6 +152,19 @@ tks_status tks_check_temperature(float temperature) {
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
                     "temperature is %g, but must be positive, from %.9g to %g", temperature,
                     TKS_MIN_TEMPERATURE, TKS_MAX_TEMPERATURE);
+}
+
+tks_status tks_check_finite(const char *name, float value) {
+    if (isfinite(value)) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %g, but must be finite", name, value);
+}
+
+tks_status tks_check_norm(tks_type weight_type, float epsilon, float weight_offset) {
+    TKS_TRY(tks_check_type("weight_type", weight_type));
+    TKS_TRY(tks_check_finite("weight_offset", weight_offset));
+    if (epsilon >= TKS_MIN_EPSILON && epsilon <= TKS_MAX_EPSILON) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "epsilon is %g, but must be from %g to %g", epsilon,
+                    TKS_MIN_EPSILON, TKS_MAX_EPSILON);
 }
 
 tks_status tks_check_workspace(const tks_exec *exec, size_t needed) {

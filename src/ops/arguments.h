@@ -34,6 +34,7 @@ tks_status tks_check_distinct(const char *name, const void *output, const char *
                               const void *other);
 tks_status tks_check_range(const char *name, int64_t value, int64_t low, int64_t high);
 tks_status tks_check_type(const char *name, tks_type type);
+tks_status tks_check_float_or_q8_0(const char *name, tks_type type);
 tks_status tks_check_id_type(const char *name, tks_type type);
 /* A type that weights can have, and a width that is whole blocks of it. */
 tks_status tks_check_weight_row(const char *name, tks_type type, int64_t width);
@@ -46,6 +47,9 @@ tks_status tks_check_shape(int64_t rows, int64_t vocab);
 /* The pointers of a workspace query. */
 tks_status tks_check_query(const tks_device *device, const size_t *bytes);
 tks_status tks_check_temperature(float temperature);
+tks_status tks_check_finite(const char *name, float value);
+/* The options of RMSNorm. */
+tks_status tks_check_norm(tks_type weight_type, float epsilon, float weight_offset);
 tks_status tks_check_workspace(const tks_exec *exec, size_t needed);
 
 typedef struct tks_operand {

@@ -23,16 +23,40 @@ void tks_attention_init(tks_attention_args *args, size_t size) {
     tks_struct_init(&layout, args, size);
 }
 
+tks_status tks_resolve_rows(int64_t batch, int64_t tokens, int64_t *rows, int64_t most) {
+    TKS_TRY(tks_check_range("batch", batch, 0, TKS_ATTENTION_MAX_BATCH));
+    TKS_TRY(tks_check_range("tokens", tokens, 0, TKS_ATTENTION_MAX_TOKENS));
+    if (*rows == TKS_DENSE) *rows = batch * tokens;
+    return tks_check_range("rows", *rows, 0, most);
+}
+
+tks_status tks_check_dense_rows(const int32_t *query_offsets, int64_t batch, int64_t tokens,
+                                int64_t rows) {
+    if (query_offsets || rows == batch * tokens) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT,
+                    "rows is %" PRId64 ", but without query_offsets must be batch * tokens, %" PRId64,
+                    rows, batch * tokens);
+}
+
+tks_status tks_resolve_page_table(int64_t batch, int64_t page_slots, int64_t width,
+                                  int64_t *stride) {
+    TKS_TRY(tks_check_range("page_table_width", width, 0, TKS_MAX_ROWS / page_slots));
+    return tks_resolve_stride("page_table_stride", stride, batch, width);
+}
+
+tks_status tks_check_table_width(const int32_t *page_table, bool has_width) {
+    if (!page_table || has_width) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "page_table is given, but page_table_width is 0");
+}
+
 static tks_status read_queries(const tks_attention_args *args, tks_attention_job *job) {
     TKS_TRY(tks_check_range("heads", args->heads, 1, TKS_MAX_HEADS));
     if (args->heads % job->cache.kv_heads)
         return TKS_FAIL(TKS_INVALID_ARGUMENT,
                         "heads is %" PRId64 ", but must be a multiple of cache.kv_heads, %d",
                         args->heads, job->cache.kv_heads);
-    TKS_TRY(tks_check_range("batch", args->batch, 0, TKS_ATTENTION_MAX_BATCH));
-    TKS_TRY(tks_check_range("tokens", args->tokens, 0, TKS_ATTENTION_MAX_TOKENS));
-    const int64_t rows = args->rows == TKS_DENSE ? args->batch * args->tokens : args->rows;
-    TKS_TRY(tks_check_range("rows", rows, 0, TKS_MAX_ROWS));
+    int64_t rows = args->rows;
+    TKS_TRY(tks_resolve_rows(args->batch, args->tokens, &rows, TKS_MAX_ROWS));
     TKS_TRY(tks_check_range("causal", args->causal, 0, 1));
     job->heads = (int32_t)args->heads, job->group = job->heads / job->cache.kv_heads;
     job->batch = (int32_t)args->batch, job->tokens = (int32_t)args->tokens;
@@ -42,8 +66,7 @@ static tks_status read_queries(const tks_attention_args *args, tks_attention_job
 
 static tks_status read_capacity(const tks_attention_args *args, tks_attention_job *job) {
     const int64_t width = args->page_table_width, page_slots = job->cache.page_slots;
-    TKS_TRY(tks_check_range("page_table_width", width, 0, TKS_MAX_ROWS / page_slots));
-    TKS_TRY(tks_resolve_stride("page_table_stride", &job->page_table_stride, args->batch, width));
+    TKS_TRY(tks_resolve_page_table(args->batch, page_slots, width, &job->page_table_stride));
     job->is_paged = width > 0;
     job->capacity = (int32_t)(job->is_paged ? width * page_slots : page_slots);
     if (job->is_paged || job->batch <= job->cache.pages) return TKS_OK;
@@ -67,8 +90,7 @@ static tks_status read_window(const tks_attention_args *args, tks_attention_job 
 }
 
 static tks_status read_scaling(const tks_attention_args *args, tks_attention_job *job) {
-    if (!isfinite(args->scale))
-        return TKS_FAIL(TKS_INVALID_ARGUMENT, "scale is %g, but must be finite", args->scale);
+    TKS_TRY(tks_check_finite("scale", args->scale));
     if (args->softcap != 0 && !(args->softcap >= 1e-30F && args->softcap <= 1e30F))
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "softcap is %g, but must be 0, or from 1e-30 to 1e30",
                         args->softcap);
@@ -108,12 +130,8 @@ tks_status tks_make_attention_job(const tks_attention_args *args, tks_attention_
 }
 
 tks_status tks_check_sequence_pointers(const tks_attention_job *job) {
-    if (!job->query_offsets && job->rows != job->batch * job->tokens)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                        "rows is %d, but without query_offsets must be batch * tokens, %d",
-                        job->rows, job->batch * job->tokens);
-    if (job->page_table && !job->is_paged)
-        return TKS_FAIL(TKS_INVALID_ARGUMENT, "page_table is given, but page_table_width is 0");
+    TKS_TRY(tks_check_dense_rows(job->query_offsets, job->batch, job->tokens, job->rows));
+    TKS_TRY(tks_check_table_width(job->page_table, job->is_paged));
     const tks_operand operands[] = {
         TKS_OPERAND(job, lengths, false), TKS_OPERAND(job, query_offsets, false),
         TKS_OPERAND(job, page_table, job->is_paged && tks_has_queries(job))};

@@ -25,30 +25,34 @@ static tks_status check_rows_apart(const char *const names[3], const tks_kv *cac
     return tks_check_axes_apart(axes, 3, side->row_bytes / unit);
 }
 
-static tks_status read_args(const tks_kv_append_args *given, tks_append_job *job) {
+tks_status tks_make_append_job(const tks_kv_append_args *args, tks_append_job *job) {
     static const char *const key_names[] = {"cache.key_head_stride", "cache.key_slot_stride",
                                             "cache.key_page_stride"};
     static const char *const value_names[] = {"cache.value_head_stride", "cache.value_slot_stride",
                                               "cache.value_page_stride"};
-    tks_kv_append_args args;
-    TKS_TRY(tks_struct_read(&layout, given, &args));
-    TKS_TRY(tks_check_range("tokens", args.tokens, 0, TKS_MAX_ROWS));
-    TKS_TRY(tks_check_type("type", args.type));
-    TKS_TRY(tks_check_id_type("slots_type", args.slots_type));
+    TKS_TRY(tks_check_range("tokens", args->tokens, 0, TKS_MAX_ROWS));
+    TKS_TRY(tks_check_type("type", args->type));
+    TKS_TRY(tks_check_id_type("slots_type", args->slots_type));
     *job = (tks_append_job){
-        .keys = {(void *)args.keys, args.keys_stride, args.keys_head_stride, args.type},
-        .values = {(void *)args.values, args.values_stride, args.values_head_stride, args.type},
-        .slots = args.slots,
-        .slots_type = args.slots_type,
-        .tokens = (int32_t)args.tokens};
+        .keys = {(void *)args->keys, args->keys_stride, args->keys_head_stride, args->type},
+        .values = {(void *)args->values, args->values_stride, args->values_head_stride, args->type},
+        .slots = args->slots,
+        .slots_type = args->slots_type,
+        .tokens = (int32_t)args->tokens};
     const tks_kv *cache = &job->cache;
-    TKS_TRY(tks_read_cache(args.cache, &job->cache));
+    TKS_TRY(tks_read_cache(args->cache, &job->cache));
     TKS_TRY(check_rows_apart(key_names, cache, &cache->keys));
     TKS_TRY(check_rows_apart(value_names, cache, &cache->values));
-    TKS_TRY(tks_resolve_axes(TKS_HEAD_AXES("keys", job->keys, args.tokens, cache->kv_heads), 2,
+    TKS_TRY(tks_resolve_axes(TKS_HEAD_AXES("keys", job->keys, args->tokens, cache->kv_heads), 2,
                              cache->keys.dim));
-    return tks_resolve_axes(TKS_HEAD_AXES("values", job->values, args.tokens, cache->kv_heads), 2,
+    return tks_resolve_axes(TKS_HEAD_AXES("values", job->values, args->tokens, cache->kv_heads), 2,
                             cache->values.dim);
+}
+
+static tks_status read_args(const tks_kv_append_args *given, tks_append_job *job) {
+    tks_kv_append_args args;
+    TKS_TRY(tks_struct_read(&layout, given, &args));
+    return tks_make_append_job(&args, job);
 }
 
 static tks_status check_values(const tks_append_job *job) {
@@ -60,6 +64,14 @@ static tks_status check_values(const tks_append_job *job) {
     if (job->cache.pages == 0 || into_first_key >= (uintptr_t)keys->row_bytes) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
                     "cache.values points into cache.keys, so values must be null");
+}
+
+tks_status tks_check_append_pointers(const tks_append_job *job) {
+    TKS_TRY(tks_check_array("slots", job->slots, tks_type_size(job->slots_type)));
+    TKS_TRY(tks_check_heads_pointer("keys", &job->keys));
+    TKS_TRY(tks_check_cache_side("cache.keys", &job->cache, &job->cache.keys));
+    TKS_TRY(tks_check_distinct("cache.keys", job->cache.keys.data, "keys", job->keys.data));
+    return job->values.data ? check_values(job) : TKS_OK;
 }
 
 tks_status tks_kv_append_workspace(const tks_device *device, const tks_kv_append_args *args,
@@ -79,10 +91,6 @@ tks_status tks_kv_append(const tks_exec *exec, const tks_kv_append_args *args) {
     TKS_TRY(tks_exec_read(exec, &on));
     TKS_TRY(read_args(args, &job));
     if (job.tokens == 0) return TKS_OK;
-    TKS_TRY(tks_check_array("slots", job.slots, tks_type_size(job.slots_type)));
-    TKS_TRY(tks_check_heads_pointer("keys", &job.keys));
-    TKS_TRY(tks_check_cache_side("cache.keys", &job.cache, &job.cache.keys));
-    TKS_TRY(tks_check_distinct("cache.keys", job.cache.keys.data, "keys", job.keys.data));
-    if (job.values.data) TKS_TRY(check_values(&job));
+    TKS_TRY(tks_check_append_pointers(&job));
     return tks_submit(&on, call_kv_append, &job, sizeof job);
 }

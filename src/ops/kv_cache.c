@@ -44,7 +44,7 @@ tks_status tks_check_heads_pointer(const char *name, const tks_heads *array) {
     return tks_check_array(name, array->data, tks_type_size(array->type));
 }
 
-static tks_status check_dim(const char *name, int64_t dim, tks_type type) {
+tks_status tks_check_head_dim(const char *name, int64_t dim, tks_type type) {
     const int step = type == TKS_Q8_0 ? 32 : 8;
     if (dim >= step && dim <= TKS_MAX_HEAD_DIM && dim % step == 0) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
@@ -73,15 +73,12 @@ tks_status tks_read_cache(const tks_kv_cache *given, tks_kv *cache) {
     tks_kv_cache c;
     TKS_TRY(tks_check_present("cache", given));
     TKS_TRY(tks_struct_read(&layout, given, &c));
-    if (!tks_type_is_float(c.type) && c.type != TKS_Q8_0)
-        return TKS_FAIL(tks_type_name(c.type) ? TKS_UNSUPPORTED : TKS_INVALID_ARGUMENT,
-                        "cache.type is %d, but must be TKS_F32, TKS_F16, TKS_BF16 or TKS_Q8_0",
-                        c.type);
+    TKS_TRY(tks_check_float_or_q8_0("cache.type", c.type));
     TKS_TRY(tks_check_range("cache.pages", c.pages, 0, TKS_MAX_ROWS));
     TKS_TRY(tks_check_range("cache.page_slots", c.page_slots, 1, TKS_MAX_ROWS));
     TKS_TRY(tks_check_range("cache.kv_heads", c.kv_heads, 1, TKS_MAX_HEADS));
-    TKS_TRY(check_dim("cache.key_dim", c.key_dim, c.type));
-    TKS_TRY(check_dim("cache.value_dim", c.value_dim, c.type));
+    TKS_TRY(tks_check_head_dim("cache.key_dim", c.key_dim, c.type));
+    TKS_TRY(tks_check_head_dim("cache.value_dim", c.value_dim, c.type));
     TKS_TRY(tks_check_range("cache.reserved", c.reserved, 0, 0));
     *cache = (tks_kv){.pages = (int32_t)c.pages,
                       .page_slots = (int32_t)c.page_slots,

@@ -7,6 +7,12 @@
 /* Checks all of a caller's tks_kv_cache but its pointers. */
 tks_status tks_read_cache(const tks_kv_cache *given, tks_kv *cache);
 
+tks_status tks_check_head_dim(const char *name, int64_t dim, tks_type type);
+
+/* All of a whole struct but the pointers to device memory; and those. */
+tks_status tks_make_append_job(const tks_kv_append_args *args, tks_append_job *job);
+tks_status tks_check_append_pointers(const tks_append_job *job);
+
 /* The pointer of the "keys" or the "values". */
 tks_status tks_check_cache_side(const char *name, const tks_kv *cache, const tks_kv_side *side);
 

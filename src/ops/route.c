@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <math.h>
 
 #include "ops/arguments.h"
 
@@ -57,8 +56,7 @@ static tks_status read_args(const tks_route_args *given, tks_route_args *args) {
     TKS_TRY(tks_check_range("score", args->score, TKS_SCORE_SOFTMAX, TKS_SCORE_SQRT_SOFTPLUS));
     TKS_TRY(tks_check_range("renormalize", args->renormalize, 0, 1));
     TKS_TRY(tks_check_range("reserved", args->reserved, 0, 0));
-    if (!isfinite(args->scale))
-        return TKS_FAIL(TKS_INVALID_ARGUMENT, "scale is %g, but must be finite", args->scale);
+    TKS_TRY(tks_check_finite("scale", args->scale));
     /* To choose every group is to have none, so kernels see groups only where some lose. */
     if (args->top_groups == args->groups) args->groups = args->top_groups = 1;
     return tks_resolve_stride("logits_stride", &args->logits_stride, args->tokens, args->experts);

@@ -1,6 +1,5 @@
 /* Rows out of packed weights: tks_embed and tks_unpack. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "core/weights.h"
 #include "ops/arguments.h"
@@ -38,8 +37,7 @@ static tks_status read_embed(const tks_device *device, const tks_embed_args *giv
     TKS_TRY(tks_check_id_type("ids_type", args->ids_type));
     TKS_TRY(tks_check_type("output_type", args->output_type));
     TKS_TRY(tks_check_range("reserved", args->reserved, 0, 0));
-    if (!isfinite(args->scale))
-        return TKS_FAIL(TKS_INVALID_ARGUMENT, "scale is %g, but must be finite", args->scale);
+    TKS_TRY(tks_check_finite("scale", args->scale));
     return tks_resolve_output_stride("output_stride", &args->output_stride, args->tokens,
                                      args->weights->width);
 }

@@ -70,6 +70,9 @@ void tks_reference_install(tks_kernels *kernels) {
         .attention_apply = tks_reference_attention_apply,
         .attention_merge = tks_reference_attention_merge,
         .kv_append = tks_reference_kv_append,
+        .rms_norm = tks_reference_rms_norm,
+        .rope = tks_reference_rope,
+        .advance = tks_reference_advance,
         .floor = tks_reference_floor,
     };
 }

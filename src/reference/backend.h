@@ -34,6 +34,9 @@ tks_status tks_reference_attention_apply(const tks_exec *exec, const tks_attenti
 tks_status tks_reference_attention_merge(const tks_exec *exec,
                                          const tks_attention_merge_args *args);
 tks_status tks_reference_kv_append(const tks_exec *exec, const tks_append_job *job);
+tks_status tks_reference_rms_norm(const tks_exec *exec, const tks_rms_norm_args *args);
+tks_status tks_reference_rope(const tks_exec *exec, const tks_rope_job *job);
+tks_status tks_reference_advance(const tks_exec *exec, const tks_advance_args *args);
 tks_status tks_reference_floor(const tks_exec *exec, const tks_floor_args *args);
 
 /* Writes all of a row's results but the indices, given its k best logits. */
@@ -44,6 +47,15 @@ void tks_reference_topk_results(const tks_topk_args *args, int64_t row,
 /* Makes one block of a type that can be quantized to, from elements of a float type. */
 void tks_reference_quantize_block(tks_type type, const void *input, tks_type input_type,
                                   uint8_t *block);
+
+/* Converts floats to a float type or Q8_0: one row, or all of a token's keys or values. */
+void tks_reference_write_row(tks_type type, void *row, tks_type input_type, const void *input,
+                             int64_t width);
+void tks_reference_write_heads(const tks_kv *cache, const tks_kv_side *side, tks_kv_place place,
+                               const tks_heads *from, int64_t token);
+
+/* NaN if the squares are not finite. */
+double tks_reference_inverse_rms(double squares, int64_t width, float epsilon);
 
 /* Writes one row's weights, times `scale`. */
 void tks_reference_expand(const tks_source *source, int64_t width, int64_t row, float scale,

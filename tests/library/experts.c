@@ -183,7 +183,6 @@ bool test_experts(void) {
     }
     parts_add_up();
     passes_follow_strides();
-    if (on_cpu()) return true;
     for (int64_t tokens = 1; tokens < 1000; tokens *= 5) one_graph_serves_any_routing(tokens);
     return true;
 }

@@ -71,15 +71,8 @@ static problem pose_append(const planned_case *planned, bool quick, random_state
 static void solve_append(problem *posed, target *reference) {
     appending *all = posed->own;
     for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++) {
-        const int64_t dim = dim_of(all, side);
-        all->stored[side] = must_allocate(DISTINCT_ROWS, blocks_bytes(all->shape.type, dim));
-        tks_quantize_args args;
-        tks_quantize_init(&args, sizeof args);
-        args.input = all->inputs[side], args.input_type = all->type;
-        args.output = all->stored[side], args.rows = DISTINCT_ROWS, args.width = dim;
-        must(all->shape.type == TKS_Q8_0 ? tks_quantize(&reference->exec, &args)
-                                         : tks_convert(args.output, all->shape.type, args.input,
-                                                       all->type, DISTINCT_ROWS * dim));
+        all->stored[side] = storage_convert(reference, all->shape.type, all->inputs[side], all->type,
+                                            DISTINCT_ROWS, dim_of(all, side));
     }
 }
 
@@ -106,31 +99,9 @@ static size_t row_of(const append_call *call, int64_t token, int64_t head) {
     return (size_t)(token * call->shape.kv_heads + head) % DISTINCT_ROWS;
 }
 
-/* No slot is named twice, and some are not in the cache. */
-static void draw_slots(append_call *call) {
-    random_state *random = call->stand.random;
-    const bool is_wide = call->stand.operands[NEW_SLOTS].unit == sizeof(int64_t);
-    const int64_t count = call->shape.pages * call->shape.page_slots;
-    const int64_t outside[] = {-1, -1, count, INT32_MIN, is_wide ? INT64_C(1) << 32 : INT32_MAX};
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t other = random_below(random, i + 1);
-        call->slots[i] = call->slots[other], call->slots[other] = i;
-    }
-    void *sent = rig_input(&call->stand, NEW_SLOTS, 0, 0, 0);
-    for (int64_t token = 0; token < tokens_of(call); token++) {
-        const bool is_outside = token > 0 && random_one_in(random, 5);
-        const int64_t slot = is_outside ? RANDOM_CHOICE(random, outside) : call->slots[token];
-        if (is_wide)
-            ((int64_t *)sent)[token] = slot;
-        else
-            ((int32_t *)sent)[token] = (int32_t)slot;
-        if (is_outside) call->slots[token] = -1;
-    }
-}
-
 static void fill(void *opaque, int round) {
     append_call *call = opaque;
-    draw_slots(call);
+    storage_draw_slots(&call->stand, &call->shape, call->slots);
     for (int side = CACHE_KEYS; writes(call, side); side++) {
         const size_t bytes = operand_row_bytes(&call->stand.operands[NEW_KEYS + side]);
         for (int64_t token = 0; token < tokens_of(call); token++)
@@ -140,38 +111,15 @@ static void fill(void *opaque, int round) {
     }
 }
 
-/* A NaN's payload is free. */
-static bool is_stored_as(const unsigned char *got, const unsigned char *right, tks_type type,
-                         size_t bytes) {
-    if (memcmp(got, right, bytes) == 0) return true;
-    if (type == TKS_Q8_0) return false;
-    const size_t unit = tks_type_size(type);
-    for (size_t at = 0; at < bytes; at += unit) {
-        float pair[2];
-        storage_read(&pair[0], type, got + at, 1), storage_read(&pair[1], type, right + at, 1);
-        if (memcmp(got + at, right + at, unit) != 0 && !(isnan(pair[0]) && isnan(pair[1])))
-            return false;
-    }
-    return true;
-}
-
 static bool judge(void *opaque) {
     const append_call *call = opaque;
-    const int64_t page_slots = call->shape.page_slots;
     for (int side = CACHE_KEYS; writes(call, side); side++) {
-        const operand *rows = &call->stand.operands[side];
-        const size_t bytes = operand_row_bytes(rows);
+        const size_t bytes = operand_row_bytes(&call->stand.operands[side]);
         for (int64_t token = 0; token < tokens_of(call); token++)
-            for (int64_t head = 0, slot = call->slots[token];
-                 head < call->shape.kv_heads && slot >= 0; head++)
-                if (!is_stored_as(
-                        rig_claim(&call->stand, side, slot / page_slots, slot % page_slots, head),
-                        call->all->stored[side] + row_of(call, token, head) * bytes,
-                        call->shape.type, bytes))
-                    return subject_fail(
-                        call->stand.tested,
-                        "%s of token %d, KV head %d, in slot %d: not the reference's bytes",
-                        rows->name, (int)token, (int)head, (int)slot);
+            for (int64_t head = 0; head < call->shape.kv_heads; head++)
+                if (!storage_holds(&call->stand, &call->shape, side, call->slots[token], head,
+                                   call->all->stored[side] + row_of(call, token, head) * bytes))
+                    return false;
     }
     return true;
 }
@@ -194,14 +142,8 @@ static bool append(subject *tested, const appending *all, int64_t tokens, manner
                    random_state *random) {
     append_call call = {all, all->shape, .stand = rig_create(tested, how, random)};
     tks_kv_cache *shape = &call.shape;
-    shape->page_slots = random_size(random, tokens + 16);
-    shape->pages = tokens / shape->page_slots + 1 + random_below(random, 2);
-    call.slots = must_allocate((size_t)(shape->pages * shape->page_slots), sizeof *call.slots);
-    for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++)
-        rig_add(&call.stand, side, storage_operand(shape, side));
-    storage_add_tokens(&call.stand, shape, tokens, all->type,
-                       random_one_in(random, 2) ? TKS_I32 : TKS_I64,
-                       how == MANNER_PLAIN || !random_one_in(random, 5));
+    call.slots = storage_add_cache(&call.stand, shape, tokens, all->type,
+                                   how == MANNER_PLAIN || !random_one_in(random, 5));
     tested->call[0] = '\0';
     subject_describe(tested, "%d tokens, %d pages of %d", (int)tokens, (int)shape->pages,
                      (int)shape->page_slots);

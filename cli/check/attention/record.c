@@ -22,7 +22,7 @@ static double error_of(float got, estimate right, const expectation *all) {
     return beyond == 0 || isinf(beyond) ? beyond : beyond / right.allowance;
 }
 
-static bool is_close(const float *got, const expectation *right, verdict *result) {
+bool expectation_is_met(const expectation *right, const float *got, verdict *result) {
     double worst = 0;
     int64_t at = 0, wrong = 0, first = 0, last = 0;
     for (int64_t i = 0; i < right->count; i++) {
@@ -41,7 +41,7 @@ static bool is_close(const float *got, const expectation *right, verdict *result
                           right->first + last);
 }
 
-/* Where NaN is right or excused, is_close has had its say. */
+/* Where NaN is right or excused, expectation_is_met has had its say. */
 static bool is_same(const float *got, const void *earlier, const expectation *right,
                     const char *call, verdict *result) {
     float *before = widened(earlier, right->type, right->count);
@@ -68,7 +68,7 @@ bool record_accepts(record *seen, int64_t index, const void *got, const expectat
     const char *earlier_call = seen->calls[index];
     if (bytes == 0 || (earlier_call && memcmp(got, earlier, bytes) == 0)) return true;
     float *values = widened(got, right->type, right->count);
-    const bool passed = is_close(values, right, result) &&
+    const bool passed = expectation_is_met(right, values, result) &&
                         (!earlier_call || is_same(values, earlier, right, earlier_call, result));
     /* A later call may not have this one's excuse. */
     bool is_kept = passed && !earlier_call;

@@ -22,6 +22,9 @@ typedef struct expectation {
     leniency excuses;
 } expectation;
 
+/* `got` has been widened from the expectation's type. */
+bool expectation_is_met(const expectation *right, const float *got, verdict *result);
+
 /* The first bits of a number of results, and the calls that gave them. */
 typedef struct record {
     unsigned char *bits;

@@ -43,6 +43,14 @@ void *rig_address(const rig *stand, int index) {
     return stand->memory && array->name ? stand->memory + array->first : NULL;
 }
 
+void rig_set_id(const rig *stand, int index, int64_t element, int64_t value) {
+    void *ids = rig_input(stand, index, 0, 0, 0);
+    if (stand->operands[index].unit == sizeof(int64_t))
+        ((int64_t *)ids)[element] = value;
+    else
+        ((int32_t *)ids)[element] = (int32_t)value;
+}
+
 const void *rig_claim(const rig *stand, int index, int64_t i, int64_t j, int64_t k) {
     const operand *array = &stand->operands[index];
     const size_t offset = operand_offset(array, i, j, k);

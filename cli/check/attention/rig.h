@@ -48,6 +48,9 @@ static inline void *rig_input(const rig *stand, int index, int64_t i, int64_t j,
     return stand->tested->sent + operand_offset(&stand->operands[index], i, j, k);
 }
 
+/* Sets an element of an operand of int32 or int64 with no axes. */
+void rig_set_id(const rig *stand, int index, int64_t element, int64_t value);
+
 /* A row in the image that was received, which from now on may differ from what was sent. */
 const void *rig_claim(const rig *stand, int index, int64_t i, int64_t j, int64_t k);
 

@@ -105,3 +105,83 @@ tks_kv_append_args storage_append_arguments(const rig *stand, const tks_kv_cache
     args.values_head_stride = operand_stride(&arrays[NEW_VALUES], 1);
     return args;
 }
+
+void storage_allow_for_blocks(estimate *values, int64_t width) {
+    for (estimate *block = values; block < values + width; block += Q8_0_WIDTH) {
+        double largest = 0;
+        for (int i = 0; i < Q8_0_WIDTH; i++)
+            largest = isnan(block[i].value) ? INFINITY : fmax(largest, fabs(block[i].value));
+        for (int i = 0; i < Q8_0_WIDTH; i++) {
+            block[i].allowance += largest * (0.5 / 127 + 0x1p-10) + 127 * 0x1p-25;
+            if (largest >= 127 * 65520.0) block[i].value = NAN;
+        }
+    }
+}
+
+int64_t *storage_add_cache(rig *stand, tks_kv_cache *shape, int64_t tokens, tks_type type,
+                           bool has_values) {
+    random_state *random = stand->random;
+    shape->page_slots = random_size(random, tokens + 16);
+    shape->pages = tokens / shape->page_slots + 1 + random_below(random, 2);
+    for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++)
+        rig_add(stand, side, storage_operand(shape, side));
+    storage_add_tokens(stand, shape, tokens, type, random_one_in(random, 2) ? TKS_I32 : TKS_I64,
+                       has_values);
+    return must_allocate((size_t)(shape->pages * shape->page_slots), sizeof(int64_t));
+}
+
+void storage_draw_slots(const rig *stand, const tks_kv_cache *shape, int64_t *slots) {
+    random_state *random = stand->random;
+    const operand *sent = &stand->operands[NEW_SLOTS];
+    const int64_t count = shape->pages * shape->page_slots;
+    const int64_t outside[] = {-1, -1, count, INT32_MIN,
+                               sent->unit == sizeof(int64_t) ? INT64_C(1) << 32 : INT32_MAX};
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t other = random_below(random, i + 1);
+        slots[i] = slots[other], slots[other] = i;
+    }
+    for (int64_t token = 0; token < sent->width; token++) {
+        const bool is_outside = token > 0 && random_one_in(random, 5);
+        rig_set_id(stand, NEW_SLOTS, token,
+                   is_outside ? RANDOM_CHOICE(random, outside) : slots[token]);
+        if (is_outside) slots[token] = -1;
+    }
+}
+
+unsigned char *storage_convert(const target *reference, tks_type type, const void *input,
+                               tks_type input_type, int64_t rows, int64_t dim) {
+    unsigned char *output = must_allocate((size_t)rows, blocks_bytes(type, dim));
+    tks_quantize_args args;
+    tks_quantize_init(&args, sizeof args);
+    args.input = input, args.input_type = input_type;
+    args.output = output, args.rows = rows, args.width = dim;
+    must(type == TKS_Q8_0 ? tks_quantize(&reference->exec, &args)
+                          : tks_convert(output, type, input, input_type, rows * dim));
+    return output;
+}
+
+/* A NaN's payload is free. */
+static bool is_stored_as(const unsigned char *got, const unsigned char *right, tks_type type,
+                         size_t bytes) {
+    if (memcmp(got, right, bytes) == 0) return true;
+    if (type == TKS_Q8_0) return false;
+    const size_t unit = tks_type_size(type);
+    for (size_t at = 0; at < bytes; at += unit) {
+        float pair[2];
+        storage_read(&pair[0], type, got + at, 1), storage_read(&pair[1], type, right + at, 1);
+        if (memcmp(got + at, right + at, unit) != 0 && !(isnan(pair[0]) && isnan(pair[1])))
+            return false;
+    }
+    return true;
+}
+
+bool storage_holds(const rig *stand, const tks_kv_cache *shape, int side, int64_t slot,
+                   int64_t head, const unsigned char *right) {
+    const operand *rows = &stand->operands[side];
+    return slot < 0 ||
+           is_stored_as(
+               rig_claim(stand, side, slot / shape->page_slots, slot % shape->page_slots, head),
+               right, shape->type, operand_row_bytes(rows)) ||
+           subject_fail(stand->tested, "%s of KV head %d, in slot %d: not the reference's bytes",
+                        rows->name, (int)head, (int)slot);
+}

@@ -4,6 +4,7 @@
 
 #include "check/attention/rig.h"
 #include "check/blocks.h"
+#include "check/exact.h"
 
 /* The first of a rig's operands. */
 enum { CACHE_KEYS, CACHE_VALUES, NEW_KEYS, NEW_VALUES, NEW_SLOTS, CACHE_OPERANDS };
@@ -33,5 +34,24 @@ void storage_add_tokens(rig *stand, const tks_kv_cache *shape, int64_t tokens, t
 
 tks_kv_append_args storage_append_arguments(const rig *stand, const tks_kv_cache *cache,
                                             tks_type type);
+
+/* Draws the pages of a cache with room for the tokens, and adds it and them. Returns room for
+ * storage_draw_slots, for the caller to free. */
+int64_t *storage_add_cache(rig *stand, tks_kv_cache *shape, int64_t tokens, tks_type type,
+                           bool has_values);
+
+/* Fills NEW_SLOTS. None is named twice, and for those not in the cache `slots` gets -1. */
+void storage_draw_slots(const rig *stand, const tks_kv_cache *shape, int64_t *slots);
+
+/* Rows as a cache of `type` should keep them, for the caller to free. */
+unsigned char *storage_convert(const target *reference, tks_type type, const void *input,
+                               tks_type input_type, int64_t rows, int64_t dim);
+
+/* Claims one row of the cache, unless `slot` is -1, and holds it to those bytes. */
+bool storage_holds(const rig *stand, const tks_kv_cache *shape, int side, int64_t slot,
+                   int64_t head, const unsigned char *right);
+
+/* Widens estimates by what Q8_0 loses: half a step, and the scale's rounding to f16. */
+void storage_allow_for_blocks(estimate *values, int64_t width);
 
 #endif

@@ -6,24 +6,35 @@
 
 enum { COPIES_PER_LOGIT = 2 /* elements that take about as long */ };
 
-INLINE void convert_row(tks_type type, void *row, tks_type input_type, const void *input,
-                        int64_t dim) {
-    for (int64_t at = 0; at < dim; at += LANES)
-        store_rounded(type, row, at, WITH_TYPE(input_type, load_within, input, at, dim),
-                      min_i64(LANES, dim - at));
+INLINE void convert_from(tks_type input_type, const void *input, tks_type type, void *row,
+                         int64_t width) {
+    int64_t at = 0;
+    for (; at + LANES <= width; at += LANES)
+        store_rounded(type, row, at, vf_load(tks_element(input, input_type, at), input_type), LANES);
+    if (at < width)
+        store_rounded(type, row, at, vf_load_within(input, input_type, at, width), width - at);
 }
 
-static void write_heads(const tks_kv *cache, const tks_kv_side *side, tks_kv_place place,
-                        const tks_heads *from, int64_t token) {
+INLINE void convert_row(tks_type type, void *row, tks_type input_type, const void *input,
+                        int64_t width) {
+    WITH_TYPE(input_type, convert_from, input, type, row, width);
+}
+
+void PER_ISA(write_row)(tks_type type, void *row, tks_type input_type, const void *input,
+                        int64_t width) {
+    if (type == input_type)
+        memcpy(row, input, (size_t)(width * tks_element_bytes(type)));
+    else if (type == TKS_Q8_0)
+        PER_ISA(quantize_row)(input_type, input, width / TKS_GROUP, row);
+    else
+        WITH_TYPE(type, convert_row, row, input_type, input, width);
+}
+
+void PER_ISA(write_heads)(const tks_kv *cache, const tks_kv_side *side, tks_kv_place place,
+                          const tks_heads *from, int64_t token) {
     for (int32_t head = 0; head < cache->kv_heads; head++) {
-        const void *input = tks_element(from->data, from->type, tks_head_start(from, token, head));
-        void *row = tks_kv_row(side, place, head);
-        if (cache->type == from->type)
-            memcpy(row, input, (size_t)side->row_bytes);
-        else if (cache->type == TKS_Q8_0)
-            PER_ISA(quantize_row)(from->type, input, side->dim / TKS_GROUP, row);
-        else
-            WITH_TYPE(cache->type, convert_row, row, from->type, input, side->dim);
+        const void *input = tks_head_address(from, token, head);
+        PER_ISA(write_row)(cache->type, tks_kv_row(side, place, head), from->type, input, side->dim);
     }
 }
 
@@ -33,8 +44,8 @@ static void append_range(const void *opaque, int64_t first, int64_t end, int64_t
     for (int64_t token = first; token < end; token++) {
         const tks_kv_place place = tks_place_to_append(job, token);
         if (place.page < 0) continue;
-        write_heads(cache, &cache->keys, place, &job->keys, token);
-        if (job->values.data) write_heads(cache, &cache->values, place, &job->values, token);
+        PER_ISA(write_heads)(cache, &cache->keys, place, &job->keys, token);
+        if (job->values.data) PER_ISA(write_heads)(cache, &cache->values, place, &job->values, token);
     }
 }
 

@@ -1,13 +1,12 @@
 // New keys and values into a cache. A thread takes eight elements, and loads them beside the slot.
 #include "core/attention.h"
 #include "cuda/gpu.cuh"
-#include "cuda/weights/activations.cuh"
-#include "cuda/weights/float_rows.cuh"
+#include "cuda/pieces.cuh"
 
 namespace tks {
 namespace {
 
-constexpr int kThreads = 128, kPiece = 8;
+constexpr int kThreads = 128;
 
 struct AppendSide {
     tks_heads from;
@@ -41,20 +40,6 @@ TKS_DEVICE void load_piece(const AppendSide &side, int64_t first, float (&x)[kPi
     }
 }
 
-// Four neighbouring lanes hold a block. All lanes call this; `row` is null if they write nothing.
-TKS_DEVICE void store_quantized(char *row, int column, const float (&x)[kPiece]) {
-    const RawActivations raw = {
-        {F32::pack({x[0], x[1], x[2], x[3]}), F32::pack({x[4], x[5], x[6], x[7]})}};
-    const QuantizedLane mine = quantize_lane(raw, TKS_F32);
-    if (!row) return;
-    auto *block = reinterpret_cast<uint16_t *>(row + column / TKS_GROUP * TKS_Q8_0_BYTES);
-    uint16_t *pairs = block + 1 + column % TKS_GROUP / 2;
-    if (column % TKS_GROUP == 0) block[0] = static_cast<uint16_t>(mine.scale_bits);
-    const unsigned words[] = {mine.codes.x, mine.codes.y};
-#pragma unroll
-    for (int i = 0; i < 4; i++) pairs[i] = static_cast<uint16_t>(words[i / 2] >> i % 2 * 16);
-}
-
 __global__ __launch_bounds__(kThreads) void append_kernel(const __grid_constant__ AppendParams p) {
     const int64_t token = blockIdx.x / p.token_blocks;
     const int own = static_cast<int>(blockIdx.x % p.token_blocks) * kThreads + thread_id();
@@ -70,7 +55,7 @@ __global__ __launch_bounds__(kThreads) void append_kernel(const __grid_constant_
     const tks_kv_place place = tks_place_to_append(&p.job, token);
     char *row = is_inside && place.page >= 0 ? tks_kv_row(&side.to, place, head) : nullptr;
     const tks_type type = p.job.cache.type;
-    if (type == TKS_Q8_0) return store_quantized(row, column, x);
+    if (type == TKS_Q8_0) return quantize_piece(row, column, x);
     if (!row) return;
     if (side.writes_fours) {
         store_four(row, type, column, {x[0], x[1], x[2], x[3]});

@@ -1,7 +1,6 @@
 // Floats to Q8_0, and GGUF's blocks to floats.
 #include "cuda/gpu.cuh"
-#include "cuda/weights/activations.cuh"
-#include "cuda/weights/float_rows.cuh"
+#include "cuda/pieces.cuh"
 
 namespace tks {
 namespace {
@@ -16,37 +15,25 @@ TKS_DEVICE int64_t divide(int64_t value, int divisor) {
 
 struct QuantizeParams {
     Activations input;
-    uint8_t *output;
+    char *output;
     int64_t output_stride, rows;
 };
-
-TKS_DEVICE void store_pair(uint8_t *at, unsigned bytes) {
-    if (reinterpret_cast<uintptr_t>(at) % 2 == 0)
-        *reinterpret_cast<uint16_t *>(at) = static_cast<uint16_t>(bytes);
-    else
-        at[0] = static_cast<uint8_t>(bytes), at[1] = static_cast<uint8_t>(bytes >> 8);
-}
 
 // A warp takes eight blocks.
 __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
     const int steps = ceil_div(p.input.width, kStepWidth);
     const int64_t n = int64_t{blockIdx.x} * (kThreads / kWarp) + warp_id(), row = divide(n, steps);
-    const int step = static_cast<int>(n - row * steps), index = step * kStepTiles + lane_id() / 4;
+    const int step = static_cast<int>(n - row * steps), column = step * kStepWidth + lane_id() * kPiece;
     if (row >= p.rows) return await_predecessor();
     const QuantizedLane mine =
         quantize_lane(fetch_activations(p.input, row, step, false), p.input.type);
-    if (index * TKS_GROUP >= p.input.width) return;
-    uint8_t *block = p.output + row * p.output_stride + index * TKS_Q8_0_BYTES;
-    uint8_t *codes = block + 2 + lane_id() % 4 * 8;
-    if (lane_id() % 4 == 0) store_pair(block, mine.scale_bits);
-    store_pair(codes, mine.codes.x), store_pair(codes + 2, mine.codes.x >> 16);
-    store_pair(codes + 4, mine.codes.y), store_pair(codes + 6, mine.codes.y >> 16);
+    if (column < p.input.width) store_quantized(p.output + row * p.output_stride, column, mine);
 }
 
 tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     const int64_t warps = args->rows * ceil_div<int64_t>(args->width, kStepWidth);
     const QuantizeParams p = {{args->input, args->input_type, args->input_stride, args->width, 1},
-                              static_cast<uint8_t *>(args->output),
+                              static_cast<char *>(args->output),
                               args->output_stride,
                               args->rows};
     return launch(exec, quantize_kernel, {ceil_div<int64_t>(warps, kThreads / kWarp), kThreads}, p);
