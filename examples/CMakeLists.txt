@@ -25,3 +25,9 @@ target_link_libraries(attention_example PRIVATE tokstep::tokstep)
 
 add_executable(experts_example experts.c)
 target_link_libraries(experts_example PRIVATE tokstep::tokstep)
+
+add_executable(decoder decoder/generate.c decoder/logits_file.c decoder/machine.c decoder/main.c
+  decoder/model.c decoder/profile.c decoder/prompts.c decoder/source_gguf.c decoder/source_random.c
+  decoder/step.c)
+target_link_libraries(decoder PRIVATE tokstep::tokstep_static m)
+set_target_properties(decoder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
