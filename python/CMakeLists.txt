@@ -12,8 +12,9 @@ endif()
 
 add_library(tokstep_python MODULE native/arguments.c native/array.c native/attention_operations.c
   native/call.c native/capture.c native/devices.c native/expert_operations.c native/floor.c
-  native/gguf.c native/module.c native/operations.c native/options.c native/overlap.c
-  native/packing.c native/shapes.c native/weight_operations.c native/weights.c native/workspace.c)
+  native/gguf.c native/module.c native/norm_operations.c native/operations.c native/options.c
+  native/overlap.c native/packing.c native/shapes.c native/weight_operations.c native/weights.c
+  native/workspace.c)
 set_target_properties(tokstep_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
   LINKER_LANGUAGE C CUDA_RUNTIME_LIBRARY None)
 target_compile_definitions(tokstep_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)

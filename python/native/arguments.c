@@ -65,6 +65,9 @@ static bool take_scalar(call_state *call, const parameter *spec, PyObject *value
 }
 
 static unsigned accepted_elements(const call_state *call, const parameter *spec) {
+    const operand *model =
+        spec->same_type_as.offset ? operand_at(call, spec->same_type_as.offset) : NULL;
+    if (model) return BIT(model->view.type);
     return spec->elements ? spec->elements : call->shared_elements;
 }
 

@@ -59,14 +59,17 @@ static PyObject *describe_parameter(const operation *op, const parameter *spec) 
     int flag = -1;
     for (int i = 0; spec->written_if.offset && i < op->count; i++)
         if (op->parameters[i].scalar.offset == spec->written_if.offset) flag = i;
+    int model = -1;
+    for (int i = 0; spec->same_type_as.offset && i < op->count; i++)
+        if (op->parameters[i].pointer.offset == spec->same_type_as.offset) model = i;
     char letter[2] = "";
     for (int i = 0; spec->scalar.offset && i < MAX_SIZES; i++)
         if (op->sizes[i].field.offset == spec->scalar.offset) letter[0] = op->sizes[i].letter;
-    return Py_BuildValue("sNzzzsiNN", spec->name, PyBool_FromLong(spec->role == RESULT),
+    return Py_BuildValue("sNzzzsiNNi", spec->name, PyBool_FromLong(spec->role == RESULT),
                          spec->shape,
                          spec->elements ? element_names[__builtin_ctz(spec->elements)] : NULL,
                          spec->scalar.offset ? scalars[spec->scalar_type] : NULL, letter, flag,
-                         PyBool_FromLong(spec->is_updated), PyBool_FromLong(spec->is_like_first));
+                         PyBool_FromLong(spec->is_updated), PyBool_FromLong(spec->is_like_first), model);
 }
 
 static PyObject *parameters(PyObject *module, PyObject *arguments) {

@@ -6,7 +6,7 @@
 
 #include <tokstep/tokstep.h>
 
-enum { MAX_PARAMETERS = 24, MAX_SIZES = 8, MAX_WEIGHTS = 3, MAX_ARGS_BYTES = 512 };
+enum { MAX_PARAMETERS = 24, MAX_SIZES = 8, MAX_WEIGHTS = 3, MAX_ARGS_BYTES = 640 };
 
 /* A member of the operation's struct. Offset 0 is the struct's size, so it stands for none. */
 typedef struct field {
@@ -51,6 +51,7 @@ typedef struct parameter {
     scalar_type scalar_type;
     const char *const *choices; /* ends in null */
     field written_if;           /* a flag, earlier in the table, that makes C update this array */
+    field same_type_as;         /* an earlier array: if that is given, this has its element */
     bool is_updated;            /* always */
     bool is_optional;           /* None leaves the field's default */
     bool is_exact;              /* a setting that is never broadcast */

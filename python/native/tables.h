@@ -44,7 +44,15 @@
     ARRAY("residual", INPUT, "*r", 0, residual), .stride = AT(residual_stride),                    \
                                                  .is_optional = true, .may_be_result = true
 
-/* weight_operations.c, for a call that begins with ACTIVATIONS_INPUT and weights. This one holds x
+#define NORM_WEIGHT(name_, shape_, member)                                                         \
+    ARRAY(name_, SETTING, shape_, ANY_FLOAT, member), .type = AT(weight_type), .is_optional = true
+#define EPSILON NUMBER("eps", AS_FLOAT, epsilon)
+#define WEIGHT_OFFSET NUMBER("weight_offset", AS_FLOAT, weight_offset)
+
+/* weight_operations.c. Refuses a width that is no whole number of blocks, naming that array. */
+bool bytes_of_row(const char *name, tks_type type, int64_t width, int64_t *bytes);
+
+/* The same file, for a call that begins with ACTIVATIONS_INPUT and weights. This one holds x
  * to the first weights' width, and names their rows r. */
 bool derive_product(call_state *call);
 /* Refuses blocks in x if `call->weights[weights]` will take floats. */

@@ -3,7 +3,7 @@
 
 #include "weights.h"
 
-static bool bytes_of_row(const char *name, tks_type type, int64_t width, int64_t *bytes) {
+bool bytes_of_row(const char *name, tks_type type, int64_t width, int64_t *bytes) {
     size_t found = 0;
     const tks_status status = tks_row_bytes(type, width, &found);
     *bytes = (int64_t)found;

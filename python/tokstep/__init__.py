@@ -6,8 +6,9 @@ from ._devices import DeviceInfo, device_info, devices, get_num_threads, set_isa
 from ._experts import combine, experts, route
 from ._functions import compare, logprobs, sample, softmax, topk, topk_merge, topk_shard
 from ._gguf import GGUF, GGUFTensor
+from ._layers import add_rms_norm, advance, rms_norm, rope, rope_append
 from ._products import dequantize, embed, matvec, quantize, unpack
-from ._results import Attention, Divergence, Logprobs, Routing, Sample, Shard, TopK
+from ._results import Attention, Divergence, Logprobs, Normed, Routing, Sample, Shard, Step, TopK
 from ._weights import TYPES, Weights
 from .comparison import Comparison, ComparisonResult
 from .sampler import Sampler
@@ -24,12 +25,16 @@ __all__ = [
     "Divergence",
     "GGUFTensor",
     "Logprobs",
+    "Normed",
     "Routing",
     "Sample",
     "Sampler",
     "Shard",
+    "Step",
     "TopK",
     "Weights",
+    "add_rms_norm",
+    "advance",
     "attention",
     "attention_apply",
     "attention_merge",
@@ -46,6 +51,9 @@ __all__ = [
     "logprobs",
     "matvec",
     "quantize",
+    "rms_norm",
+    "rope",
+    "rope_append",
     "route",
     "sample",
     "set_isa",

@@ -11,7 +11,7 @@ def bind(name: str, results: type[tuple[Any, ...]], /) -> Callable[..., Any]:
 
 def parameters(
     name: str, /
-) -> list[tuple[str, bool, str | None, str | None, str | None, str, int, bool, bool]]:
+) -> list[tuple[str, bool, str | None, str | None, str | None, str, int, bool, bool, int]]:
     """An operation's table, in the form of `torch_ops.Parameter`."""
 
 def devices() -> list[str]: ...

@@ -43,6 +43,17 @@ class Attention(NamedTuple):
     lse: Any  # float32 [..., heads]: the natural log of the sum of exp(score), with the sink's
 
 
+class Normed(NamedTuple):
+    y: Any  # like x, unless `dtype` says otherwise
+    sum: Any  # like the residual
+
+
+class Step(NamedTuple):
+    lengths: Any  # int32 [batch]: with the new tokens
+    positions: Any  # int32 [rows]
+    slots: Any  # int32 [rows]; -1 where the cache has no place
+
+
 # Every operation that native/operations.c lists. One with a single result returns it bare.
 RESULTS: dict[str, Any] = {
     "softmax": tuple,
@@ -65,4 +76,11 @@ RESULTS: dict[str, Any] = {
     "attention_scores": tuple,
     "attention_apply": tuple,
     "kv_append": tuple,
+    "rms_norm": tuple,
+    "rms_norm_blocks": tuple,
+    "add_rms_norm": Normed,
+    "add_rms_norm_blocks": Normed,
+    "rope": tuple,
+    "rope_append": tuple,
+    "advance": Step,
 }

@@ -51,6 +51,7 @@ class Parameter(NamedTuple):
     written_if: int  # the position of the flag that has it updated, or -1
     is_updated: bool  # whatever the flags
     is_like_first: bool  # a result that has the first input's dtype unless told another
+    same_type_as: int  # the position of the array whose dtype it has, or -1
 
 
 def _slots(spec: Parameter) -> list[str]:
@@ -163,9 +164,16 @@ def _cache_sizes(cache: Any, letters: str) -> dict[str, Any]:
     return {letters[1]: cache.shape[1:2], letters[3]: (cache.shape[-1] // size * width,)}
 
 
+def _step_sizes(values: Sequence[Any]) -> dict[str, Any]:
+    lengths, _, tokens, rows = values[:4]
+    return {"n": lengths.shape[:1], "r": (lengths.shape[0] * tokens if rows is None else rows,)}
+
+
 def _sizer(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], dict[str, Any]]:
     """Gives a call's sizes by letter, and its batch's shape under *."""
     pattern = inputs[0].shape
+    if pattern == "n":
+        return _step_sizes
     outer, inner = (pattern or "*").split("*")
     numbers = tuple((at, spec.letter) for at, spec in enumerate(inputs) if spec.letter)
     weights = tuple(at for at, spec in enumerate(inputs) if spec.scalar == "weights")
@@ -181,7 +189,8 @@ def _sizer(inputs: Sequence[Parameter]) -> Callable[[Sequence[Any]], dict[str, A
         if len(inner) > 1:
             sizes[inner[0]] = shape[-2:-1]
         for at, letters in caches:
-            sizes.update(_cache_sizes(values[at], letters))
+            if values[at] is not None:
+                sizes.update(_cache_sizes(values[at], letters))
         for at, letter in numbers:
             sizes[letter] = (values[at],)
         for at in weights:  # the last give the result's rows
@@ -211,6 +220,8 @@ def _allocator(result: Parameter, inputs: Sequence[Parameter]) -> Callable[..., 
 
     def allocate(values: Sequence[Any], sizes: dict[str, Any]) -> Any:
         shape = [size for letter in letters for size in sizes[letter]]
+        if result.same_type_as >= 0:
+            return values[result.same_type_as].new_empty(shape)
         return values[0].new_empty(shape, dtype=shared_dtype(values) if own is None else own)
 
     return allocate

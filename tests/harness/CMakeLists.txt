@@ -23,11 +23,11 @@ endif()
 
 # The real commands, with the linker steering their calls through a pretend GPU that can misbehave.
 add_executable(tokstep_faulty ${PROJECT_SOURCE_DIR}/cli/main.c faults.c pretend_gpu.c
-  attention_faults.c mixture_faults.c product_faults.c sampling_faults.c)
+  attention_faults.c layer_faults.c mixture_faults.c product_faults.c sampling_faults.c)
 target_link_libraries(tokstep_faulty PRIVATE tokstep_commands)
 foreach(function topk topk_workspace topk_merge softmax sample logprobs compare floor
     quantize dequantize embed unpack matvec weights_bytes weights_create route combine experts
-    attention attention_scores attention_apply attention_merge kv_append
+    attention attention_scores attention_apply attention_merge kv_append rms_norm rope advance
     stream_create synchronize graph_begin graph_end graph_launch graph_time graph_destroy)
   target_link_options(tokstep_faulty PRIVATE LINKER:--wrap=tks_${function})
 endforeach()
@@ -161,6 +161,15 @@ tokstep_catches(attention_merge drops_last_part "of row")
 tokstep_catches(attention_merge inexact_merge "out of row")
 tokstep_catches(kv_append narrow_slots "in slot .*not the reference")
 tokstep_catches(kv_append forgets_values "values")
+tokstep_catches(rms_norm inexact_norm "y of row.*times the allowance")
+tokstep_catches(rms_norm drops_offset "of row")
+tokstep_catches(rms_norm adds_first "sum of row")
+tokstep_catches(rms_norm other_blocks "by separate calls.*not the same bits")
+tokstep_catches(rope inexact_angles "times the allowance")
+tokstep_catches(rope other_pairing "times the allowance")
+tokstep_catches(rope appends_unturned "cache.keys.*not the reference")
+tokstep_catches(advance forgets_ring "slots.* is -1")
+tokstep_catches(advance ignores_offsets "is .*, not")
 tokstep_add_test(harness.pretend_gpu sh ${CMAKE_CURRENT_SOURCE_DIR}/pretend_gpu.sh
   $<TARGET_FILE:tokstep_faulty>)
 if(TOKSTEP_TEST_INTERPRETER)

@@ -10,9 +10,9 @@
 #define EACH_OPERATION(apply)                                                                      \
     apply(topk) apply(topk_merge) apply(softmax) apply(sample) apply(logprobs) apply(compare)      \
         apply(quantize) apply(dequantize) apply(embed) apply(unpack) apply(matvec) apply(route)    \
-            apply(combine) apply(experts) apply(attention_merge)
+            apply(combine) apply(experts) apply(attention_merge) apply(rms_norm) apply(advance)
 #define EACH_CACHE_OPERATION(apply)                                                                \
-    apply(attention) apply(attention_scores) apply(attention_apply) apply(kv_append)
+    apply(attention) apply(attention_scores) apply(attention_apply) apply(kv_append) apply(rope)
 
 /* The linker gives the library's own function the first name. */
 #define DECLARE_FAULTY(name)                                                                       \

@@ -22,5 +22,8 @@ expect 0 '"case":"kv_append/.*"verified":true}' "$tokstep" bench \
     attention/b3/h6-kv2-d32-v64/300/q8_0-bf16/tokens3-page16 attention/b1/h2-kv1-d8/99/f32/window9-ring \
     attention_stages/b2/h2-kv1-d8/99/bf16/head_major attention_merge/3x8/parts2 kv_append/3x8/kv1/f16 \
     --device "$device" --once --json
+expect 0 '"case":"advance/3x2".*"verified":true}' "$tokstep" bench rms_norm/3x33/f16 \
+    rms_norm/3x64/q8_0-bf16/residual-after-next rope/3x32/h3-kv2/q8_0-bf16/norm \
+    rope/2x8/h1-kv1/f16/interleaved advance/3x2 --device "$device" --once --json
 expect 0 '"case":"softmax/2x3/f32".*"us":.*"floor_us":' \
     "$tokstep" bench softmax/2x3 --device "$device" --json

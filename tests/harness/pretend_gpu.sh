@@ -38,7 +38,8 @@ for broken in "inexact_probs topk/2x100/k5" "two_ulps softmax/2x100/bf16" "two_u
     "swaps_gate_and_up experts/1x32/ff32/e4-k2/q4_0" \
     "window_one_wider attention/b1/h2-kv1-d8/99/f16/window9" \
     "finite_mask attention_scores/b1/h2-kv1-d8/99/f16/window9" \
-    "drops_last_part attention_merge/3x8/parts2" "forgets_values kv_append/3x8/kv1/f16"; do
+    "drops_last_part attention_merge/3x8/parts2" "forgets_values kv_append/3x8/kv1/f16" \
+    "inexact_norm rms_norm/3x8/f32" "other_pairing rope/3x8/h1-kv1/f16" "forgets_ring advance/3x2"; do
     expect 1 '"verified":false,"reason":' \
         env FAULT="${broken% *}" "$faulty" bench "${broken#* }" --device cpu --json
     case $output in *'us":'*) fail "a wrong kernel was given a time" "$output" ;; esac

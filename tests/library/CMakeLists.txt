@@ -5,7 +5,8 @@ add_executable(library_tests
   arguments.c attention_arguments.c main.c testing.c
   attention.c attention_pages.c attention_parts.c attention_refusals.c attention_structs.c
   attention_workspace.c cases.c contexts.c convert.c devices.c draws.c expert_pages.c
-  expert_refusals.c experts.c huge.c huge_attention.c huge_products.c kv_append.c older_structs.c
+  expert_refusals.c experts.c huge.c huge_attention.c huge_products.c kv_append.c
+  layer_pages.c layer_refusals.c layer_structs.c older_structs.c
   pages.c product_refusals.c products.c refusals.c routing.c runtime.c sampling.c
   sampling_refusals.c scores.c serving.c shards.c structs.c threads.c types.c workspace.c)
 target_compile_options(library_tests PRIVATE -O1) # their time is spent in the library

@@ -10,12 +10,6 @@ typedef struct shape {
     int32_t length, window;
 } shape;
 
-static int32_t *integers_of(int64_t count, int32_t first, int32_t step) {
-    int32_t *each = operand_of(count, sizeof *each);
-    for (int32_t i = 0; i < count; i++) each[i] = first + i * step;
-    return each;
-}
-
 /* A cache's memory starts at slot `first`, and tks_kv_append fills it. */
 static tks_kv_cache filled_cache(const float *values, const shape *of, int64_t first, int64_t end) {
     const int64_t slots = end - first, rows = slots * of->kv_heads;

@@ -50,15 +50,6 @@ static tks_attention_merge_args good_attention_merge(void) {
                 "cache." #side " is 0x");                                                          \
     } while (0)
 
-#define BAD_POINTER(name, field)                                                                   \
-    do {                                                                                           \
-        INVALID(name, args.field = NULL, #field " is null");                                       \
-        INVALID(name, args.field = odd_address(), #field " is 0x");                                \
-    } while (0)
-
-#define BAD_STRIDE(name, field)                                                                    \
-    BAD_SHAPE(name, args.field = INT64_MAX, #field " is 9223372036854775807")
-
 static void use_q8_0(void) { cache.type = TKS_Q8_0, cache.key_dim = cache.value_dim = 32; }
 
 static void cache_refusals(void) {

@@ -21,6 +21,12 @@ void *operand_of(int64_t count, size_t size) {
 
 float *floats(int64_t count) { return operand_of(count, sizeof(float)); }
 
+int32_t *integers_of(int64_t count, int32_t first, int32_t step) {
+    int32_t *each = operand_of(count, sizeof *each);
+    for (int32_t i = 0; i < count; i++) each[i] = first + i * step;
+    return each;
+}
+
 tks_exec exec_with(size_t workspace_bytes) {
     tks_exec exec = on.exec;
     exec.workspace_bytes = workspace_bytes;
@@ -285,6 +291,7 @@ bool test_pages(void) {
         every_type(values);
         expert_pages(values);
         attention_pages(values);
+        layer_pages(values);
         for (int64_t width = 1; width <= 140; width++) every_operation(values, width);
         for (int64_t power = 256; power <= 1 << 18; power *= 4)
             for (int64_t width = power - 1; width <= power + 1; width++)

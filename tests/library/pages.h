@@ -11,6 +11,7 @@ void *operand_of(int64_t count, size_t size);
 float *floats(int64_t count);
 float *floats_of(int64_t count, float value);
 void *values_of(const float *values, int64_t count, tks_type type);
+int32_t *integers_of(int64_t count, int32_t first, int32_t step);
 tks_exec exec_with(size_t workspace_bytes);
 
 /* Random blocks, or with `has_planes` Q2_0's planes, packed into such an operand. */
@@ -19,6 +20,7 @@ const tks_weights *packed_weights(tks_type type, bool has_planes, int64_t expert
 
 void expert_pages(const float *values);
 void attention_pages(const float *values);
+void layer_pages(const float *values);
 
 #define EXPECT_RUNS(name, args)                                                                    \
     do {                                                                                           \

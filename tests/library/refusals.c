@@ -170,5 +170,6 @@ bool test_refusals(void) {
     expert_refusals();
     product_refusals();
     attention_refusals();
+    layer_refusals();
     return true;
 }

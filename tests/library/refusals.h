@@ -16,6 +16,7 @@ void sampling_refusals(void);
 void product_refusals(void);
 void expert_refusals(void);
 void attention_refusals(void);
+void layer_refusals(void);
 void refuses_foreign_stacks(const tks_weights *foreign); /* after expert_refusals */
 
 /* Makes one change to a good call's `args` or `exec`. */
@@ -41,6 +42,15 @@ void refuses_foreign_stacks(const tks_weights *foreign); /* after expert_refusal
                      text);                                                                        \
         EXPECT(bytes == 77);                                                                       \
     } while (0)
+
+#define BAD_POINTER(name, field)                                                                   \
+    do {                                                                                           \
+        INVALID(name, args.field = NULL, #field " is null");                                       \
+        INVALID(name, args.field = odd_address(), #field " is 0x");                                \
+    } while (0)
+
+#define BAD_STRIDE(name, field)                                                                    \
+    BAD_SHAPE(name, args.field = INT64_MAX, #field " is 9223372036854775807")
 
 /* What all operations check in the same way. */
 #define BAD_CALLS(name)                                                                            \

@@ -123,5 +123,6 @@ bool test_structs(void) {
     expert_defaults();
     older_structs();
     attention_structs();
+    layer_structs();
     return true;
 }

@@ -9,6 +9,7 @@ enum { GARBAGE = 0xa5 }; /* fills a struct before its init function */
 
 void older_structs(void);
 void attention_structs(void);
+void layer_structs(void);
 
 /* The struct has no padding, so each of its bytes has a default. */
 #define EXPECT_DEFAULTS(name, ...)                                                                 \

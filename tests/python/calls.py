@@ -14,6 +14,8 @@ CALLS = {
     "logprobs": lambda x, ids, **options: tokstep.logprobs(x, ids, **options),
     "compare": lambda x, ids, **options: tokstep.compare(x, x * x, **options),
     "route": lambda x, ids, **options: tokstep.route(x, 3, **options),
+    "rms_norm": lambda x, ids, **options: tokstep.rms_norm(x, **options),
+    "add_rms_norm": lambda x, ids, **options: tokstep.add_rms_norm(x, x * x, **options),
 }
 
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
@@ -26,6 +28,8 @@ WEIGHT_CALLS = {
     "embed": lambda w, x, ids, **options: tokstep.embed(w, ids, scale=2.0, dtype="f16", **options),
     "matvec": lambda w, x, ids, **options: tokstep.matvec(w, x, **options),
     "ahead": lambda w, x, ids, **options: tokstep.matvec(w, tokstep.quantize(x), **options),
+    "normed": lambda w, x, ids, **options: tokstep.rms_norm(x, dtype="q8_0", **options),
+    "rope": lambda w, x, ids, **options: tokstep.rope(x[..., None, :], ids, [1, 0.1], **options),
     "fused": lambda w, x, ids, **options: tokstep.matvec(
         w, x, activation="float", gate=w, gate_function="gelu_tanh", residual=x[..., :40], **options
     ),

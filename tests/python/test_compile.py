@@ -104,6 +104,29 @@ def test_inductor_fills_a_cache(place):
     check_decoding(place)
 
 
+def test_a_layers_small_operations(place):
+    def step(k, v, lengths, x, stream):
+        _, positions, slots = tokstep.advance(lengths, 4, ring=True, out=(lengths, None, None))
+        weight = stream[0] * 2
+        y, _ = tokstep.add_rms_norm(x, stream, weight, out=(None, stream))
+        q = y.view(-1, 2, 32)
+        q = tokstep.rope_append(q, k, v, q[:, :1], q[:, 1:], slots, positions, weight[:8])
+        ragged = tokstep.advance(lengths, 9, tokens=2, query_offsets=[0, 2, 3], rows=5)
+        return q, *ragged, *tokstep.add_rms_norm(x, stream, after=True, dtype="q8_0")
+
+    function, states = compiled(step), []
+    for _ in range(2):
+        k, v = (torch.zeros(2, 4, 1, 32, device=place) for _ in range(2))
+        states.append((k, v, torch.tensor([0, 3], dtype=torch.int32, device=place)))
+    for x, stream in torch.randn(3, 2, 2, 64).to(place):
+        got, expected = (
+            f(*state, x.half(), stream.clone())
+            for f, state in zip([function, step], states, strict=True)
+        )
+        require_same(got, expected)
+    require_same(*states)
+
+
 def test_layers_share_their_compiled_code(place):
     graphs, x = [], torch.randn(3, 64).to(place)
     function = compiled(tokstep.matvec, lambda graph, _: graphs.append(graph) or graph)
