@@ -1,11 +1,14 @@
 # A thin front for CMake.
 #
-#   make                 build/tokstep and the libraries
+#   make                 build/tokstep, build/decoder and the libraries
 #   make demo            the likeliest next tokens from real GPT-2 logits
+#   make chat            a small model answers PROMPT; MODEL names another, and ARGS adds options
+#   make versions        MODEL in 16, 8, 4 and 2 bits: size, speed, KL, perplexity and an answer
 #   make test            build and run the tests
 #   make wheel           the Python package, in build/dist
 #   make python          the same, importable with PYTHONPATH=build/python
 #   make test-python     its tests; this and the last need what .ci/requirements.txt lists
+#   make test-decoder    the decoder beside transformers, which needs the same
 #   make install         into PREFIX (default /usr/local), under DESTDIR if that is set
 #   make lint, format    check, or rewrite, the code's style
 #   make clean
@@ -21,6 +24,8 @@ CTEST ?= ctest
 PYTHON ?= python3
 PYTEST_FLAGS ?= tests/python
 
+unexport PROMPT MODEL # or make would expand them
+
 # A CUDA in the environment is more likely to be a path.
 options := $(if $(findstring command,$(origin CUDA)),-DTOKSTEP_CUDA=$(CUDA)) $(CMAKE_FLAGS)
 compile := MAKEFLAGS=--no-print-directory $(CMAKE) --build "$(BUILD)" --parallel $(JOBS)
@@ -31,11 +36,12 @@ require = command -v $(1) >/dev/null 2>&1 || { \
 	echo "  Debian, Ubuntu: sudo apt-get install $(3)"; \
 	echo "  Fedora:         sudo dnf install $(4)"; exit 1; } >&2
 
-.PHONY: all configure demo test wheel python test-python install lint format clean
+.PHONY: all configure demo chat versions test wheel python test-python test-decoder \
+	install lint format clean
 .NOTPARALLEL:
 
 all: configure
-	@$(compile) --target tokstep tokstep_cli
+	@$(compile) --target tokstep tokstep_cli decoder
 
 configure:
 	@$(call require,$(firstword $(CC)),a C compiler,build-essential,gcc)
@@ -45,6 +51,15 @@ configure:
 
 demo: all
 	@examples/data/demo "$(BUILD)/tokstep"
+
+# These two reach the script through the environment, so that any text survives make and the shell.
+given = $(if $(findstring command,$(origin $(1))),$(value $(1)))
+export FRONT_PROMPT = $(call given,PROMPT)
+export FRONT_MODEL = $(call given,MODEL)
+
+chat versions: all
+	@TOKSTEP_BUILD="$(abspath $(BUILD))" PYTHON="$(PYTHON)" examples/decoder/front $@.py \
+		$${FRONT_PROMPT:+"--prompt=$$FRONT_PROMPT"} $${FRONT_MODEL:+"--model=$$FRONT_MODEL"} $(ARGS)
 
 test: configure
 	@$(compile)
@@ -62,6 +77,9 @@ python: configure
 test-python: python
 	@PYTHONPATH="$(abspath $(BUILD))/python" TOKSTEP_LIBRARY="$(abspath $(BUILD))/libtokstep.so" \
 		$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+test-decoder: all
+	@TOKSTEP_BUILD="$(abspath $(BUILD))" $(PYTHON) -m pytest -q tests/decoder
 
 install: all
 	@DESTDIR="$(DESTDIR)" $(CMAKE) --install "$(BUILD)" --prefix "$(PREFIX)"

@@ -1,0 +1,47 @@
+"""Runs the decoder on every device that is present, and reports the rest as skipped."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples/decoder"))
+
+from programs import objects
+from running import REAL_MODEL
+
+PRESENT = [line["name"] for line in objects("tokstep", "devices")]
+
+
+@pytest.fixture(params=["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:reference"])
+def device(request):
+    if request.param not in PRESENT:
+        pytest.skip(f"{request.param} is not on this machine or in this build")
+    return request.param
+
+
+@pytest.fixture(params=["cuda:0", "cpu"])
+def place(request):
+    """A GPU and the best CPU tier: for a model that the reference would take too long over."""
+    if request.param not in (*PRESENT, "cpu"):
+        pytest.skip(f"{request.param} is not on this machine or in this build")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives a small random model by name, and its GGUF file in a type."""
+    from tiny_checkpoints import Checkpoints
+
+    return Checkpoints(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def real_checkpoint():
+    from convert import find_checkpoint
+    from programs import Refusal
+
+    try:
+        return find_checkpoint(REAL_MODEL)
+    except Refusal as refusal:
+        pytest.skip(str(refusal))
