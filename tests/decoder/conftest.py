@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples/decoder")
 from programs import objects
 from running import REAL_MODEL
 
-PRESENT = [line["name"] for line in objects("tokstep", "devices")]
+PRESENT = [line["device"] for line in objects("tokstep", "devices")]
 
 
 @pytest.fixture(params=["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:reference"])
