@@ -104,7 +104,8 @@ class Vocabulary:
         self.template: str | None = keys.get("tokenizer.chat_template")
         self.context: int = keys.get(f"{keys.get('general.architecture')}.context_length", 0)
         self.first, self.last = own.get("bos_token_id"), own.get("eos_token_id")
-        adds_first = own.get("add_bos_token", own.get("model") == "llama")
+        is_llamas = own.get("model") == "llama" or own.get("pre") == "llama-bpe"
+        adds_first = own.get("add_bos_token", is_llamas)
         self.start: list[int] = [self.first] if adds_first and self.first is not None else []
         stops = [self.last, own.get("eot_token_id"), *map(self.tokenizer.token_to_id, _ENDINGS)]
         self.stops = sorted({token for token in stops if token is not None})

@@ -7,7 +7,7 @@ export CC="$5"
 scratch=$(mktemp -d) || exit 1
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit 1
-mkdir examples && cp "$source/examples/CMakeLists.txt" "$source"/examples/*.c examples || exit 1
+cp -R "$source/examples" examples || exit 1
 
 runs() {
     expect 0 '^row 0:  1 (0.634)  4 (0.233)  2 (0.086)$' "$@"
