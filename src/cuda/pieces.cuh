@@ -10,10 +10,9 @@ namespace tks {
 constexpr int kPiece = 8;
 using Piece = float[kPiece];
 
-// Whether all pieces start at a multiple of 16 bytes. `counts` is the OR of the array's strides.
-inline bool is_in_vectors(const void *array, tks_type type, int64_t counts) {
-    return !array ||
-           (reinterpret_cast<int64_t>(array) | counts * tks_element_bytes(type)) % kVectorBytes == 0;
+// Whether all pieces start at a multiple of 16 bytes. `strides` is the OR of the array's, in bytes.
+inline bool is_in_vectors(const void *array, int64_t strides) {
+    return !array || (reinterpret_cast<int64_t>(array) | strides) % kVectorBytes == 0;
 }
 
 class RawPiece {
@@ -84,31 +83,36 @@ TKS_DEVICE void store_piece(char *at, tks_type type, int count, const Piece &x) 
     }
 }
 
-// One of the four neighbouring lanes that hold a Q8_0 block, at any address.
-TKS_DEVICE void store_quantized(char *row, int column, const QuantizedLane &mine) {
-    char *block = row + column / TKS_GROUP * TKS_Q8_0_BYTES, *codes = block + 2 + column % TKS_GROUP;
-    const bool is_first = column % TKS_GROUP == 0;
+// Where a piece's codes go in a row of Q8_0.
+TKS_DEVICE int codes_offset(int column) {
+    return column / TKS_GROUP * TKS_Q8_0_BYTES + 2 + column % TKS_GROUP;
+}
+
+// By each of the four neighbouring lanes that hold a block, at any address.
+TKS_DEVICE void store_quantized(char *codes, const QuantizedLane &mine) {
+    __builtin_assume(__isGlobal(codes));
+    const bool is_first = lane_id() % 4 == 0;
     const uint64_t bytes = uint64_t{mine.codes.y} << 32 | mine.codes.x;
-    if (reinterpret_cast<uintptr_t>(row) % 2 == 0) {
-        if (is_first) *reinterpret_cast<uint16_t *>(block) = static_cast<uint16_t>(mine.scale_bits);
+    if (reinterpret_cast<uintptr_t>(codes) % 2 == 0) {
+        auto *pairs = reinterpret_cast<uint16_t *>(codes);
+        if (is_first) pairs[-1] = static_cast<uint16_t>(mine.scale_bits);
 #pragma unroll
-        for (int i = 0; i < kPiece / 2; i++)
-            reinterpret_cast<uint16_t *>(codes)[i] = static_cast<uint16_t>(bytes >> 16 * i);
+        for (int i = 0; i < kPiece / 2; i++) pairs[i] = static_cast<uint16_t>(bytes >> 16 * i);
         return;
     }
     if (is_first)
-        block[0] = static_cast<char>(mine.scale_bits),
-        block[1] = static_cast<char>(mine.scale_bits >> 8);
+        codes[-2] = static_cast<char>(mine.scale_bits),
+        codes[-1] = static_cast<char>(mine.scale_bits >> 8);
 #pragma unroll 1
     for (int i = 0; i < kPiece; i++) codes[i] = static_cast<char>(bytes >> 8 * i);
 }
 
-// All lanes call this together. `row` is null for those that write nothing.
-TKS_DEVICE void quantize_piece(char *row, int column, const Piece &x) {
+// All lanes call this together. `codes` is null for those that write nothing.
+TKS_DEVICE void quantize_piece(char *codes, const Piece &x) {
     const RawActivations raw = {
         {F32::pack({x[0], x[1], x[2], x[3]}), F32::pack({x[4], x[5], x[6], x[7]})}};
     const QuantizedLane mine = quantize_lane(raw, TKS_F32);
-    if (row) store_quantized(row, column, mine);
+    if (codes) store_quantized(codes, mine);
 }
 
 } // namespace tks

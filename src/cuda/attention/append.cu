@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kThreads) void append_kernel(const __grid_constant_
     const tks_kv_place place = tks_place_to_append(&p.job, token);
     char *row = is_inside && place.page >= 0 ? tks_kv_row(&side.to, place, head) : nullptr;
     const tks_type type = p.job.cache.type;
-    if (type == TKS_Q8_0) return quantize_piece(row, column, x);
+    if (type == TKS_Q8_0) return quantize_piece(row ? row + codes_offset(column) : nullptr, x);
     if (!row) return;
     if (side.writes_fours) {
         store_four(row, type, column, {x[0], x[1], x[2], x[3]});

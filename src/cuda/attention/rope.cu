@@ -15,7 +15,7 @@ constexpr int kThreads = 128;
 struct RopeSide {
     tks_heads from, to;
     tks_kv_side cache; // its data is null unless the side is appended
-    const char *weight;
+    char *weight;
     int first_head, dim, rotary_dim;
 };
 
@@ -81,7 +81,7 @@ template <bool kInVectors>
 __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ RopeParams p) {
     __shared__ Rotation rotation;
     __shared__ uint4 heads[kThreads][2];
-    __shared__ float partials[kThreads / kWarp];
+    __shared__ Partials partials[2]; // a block has no more teams of several warps
     const int64_t token = blockIdx.x / p.token_blocks;
     const int team = thread_id() >> p.team_bits, leader = team << p.team_bits;
     const int number = static_cast<int>(blockIdx.x % p.token_blocks) * (kThreads >> p.team_bits) + team;
@@ -93,16 +93,28 @@ __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ 
         return static_cast<char *>(array.data) +
                (tks_head_start(&array, token, head) + column) * p.element_bytes;
     };
-    const char *from = pinned(piece_of(side.from)), *weight_at = side.weight + column * p.weight_bytes;
-    if (side.weight && count > 0) prefetch(weight_at);
+    const tks_type cache_type = p.append.cache.type;
+    const int64_t in_slot = head * side.cache.head_bytes +
+                            (cache_type == TKS_Q8_0 ? codes_offset(column) : column * p.cache_bytes);
+    const auto only_if = [&](const void *array, char *at) {
+        return pinned(array && count > 0 ? at : nullptr);
+    };
+    const char *const from = pinned(piece_of(side.from));
+    const char *const weight_at = only_if(side.weight, side.weight + column * p.weight_bytes);
+    char *const to = only_if(side.to.data, piece_of(side.to));
+    char *const first_slot = only_if(side.cache.data, side.cache.data + in_slot);
+    const int64_t page_bytes = pinned(side.cache.page_bytes), slot_bytes = pinned(side.cache.slot_bytes);
+    const int rotary_dim = pinned(side.rotary_dim);
+    const TeamSum<1> head_sum(partials[team % 2], 1 << p.team_bits, thread_id() - leader);
+    if (weight_at) prefetch(weight_at);
     if (thread_id() < p.pairs) prefetch(p.frequencies + thread_id());
     await_predecessor();
 
     RawPiece raw, weight;
     raw.fetch<kInVectors>(from, p.type, count);
-    weight.fetch<kInVectors>(weight_at, p.weight_type, side.weight ? count : 0);
+    weight.fetch<kInVectors>(weight_at, p.weight_type, weight_at ? kPiece : 0);
     const float frequency = thread_id() < p.pairs ? p.frequencies[thread_id()] : 0;
-    const int64_t slot = p.append.slots ? tks_load_id(p.append.slots, p.append.slots_type, token) : -1;
+    const int64_t slot = first_slot ? tks_load_id(p.append.slots, p.append.slots_type, token) : -1;
     const int64_t position = tks_load_id(p.positions, p.positions_type, token);
 #pragma unroll 1
     for (int pair = thread_id(); pair < p.pairs; pair += kThreads)
@@ -111,44 +123,45 @@ __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ 
     Piece x;
     raw.widen(p.type, x);
     if (p.has_norm) {
-        const float squares = team_sum(sum_of_squares(x), 1 << p.team_bits, leader / kWarp, partials);
-        if (side.weight)
+        float own[] = {sum_of_squares(x)};
+        const float squares = head_sum(own);
+        if (weight_at)
             scale_piece(x, inverse_rms(squares, p.inverse_dim, p.epsilon), weight, p.weight_type,
                         p.weight_offset);
     }
     heads[thread_id()][0] = F32::pack({x[0], x[1], x[2], x[3]});
     heads[thread_id()][1] = F32::pack({x[4], x[5], x[6], x[7]});
     __syncthreads();
-    if (column < side.rotary_dim)
+    if (column < rotary_dim)
         rotate<kInVectors>(p, rotation, reinterpret_cast<const float *>(heads[leader]), column, x);
-    if (side.to.data) store_piece<kInVectors>(piece_of(side.to), p.type, count, x);
+    if (to) store_piece<kInVectors>(to, p.type, kPiece, x);
 
-    if (__all_sync(kAllLanes, !side.cache.data)) return;
+    if (__all_sync(kAllLanes, !first_slot)) return;
     const tks_kv_place place = tks_place_of_slot(&p.append.cache, slot);
-    char *row = side.cache.data && count > 0 && place.page >= 0
-                    ? tks_kv_row(&side.cache, place, head)
-                    : nullptr;
+    char *const kept =
+        place.page < 0 ? nullptr : first_slot + place.page * page_bytes + place.slot * slot_bytes;
     round_piece(p.type, x);
-    if (p.append.cache.type == TKS_Q8_0)
-        quantize_piece(row, column, x);
-    else if (row)
-        store_piece<kInVectors>(row + column * p.cache_bytes, p.append.cache.type, count, x);
+    if (cache_type == TKS_Q8_0)
+        quantize_piece(kept, x);
+    else if (kept)
+        store_piece<kInVectors>(kept, cache_type, kPiece, x);
 }
 
-bool is_in_vectors(const RopeSide &side, const RopeParams &p) {
+bool takes_vectors(const RopeSide &side, const RopeParams &p) {
+    const auto has_vectors = [&](const tks_heads &heads) {
+        return is_in_vectors(heads.data, (heads.stride | heads.head_stride) * p.element_bytes);
+    };
     const tks_kv_side &cache = side.cache;
-    const int64_t cache_addresses = reinterpret_cast<int64_t>(cache.data) | cache.page_bytes |
-                                    cache.slot_bytes | cache.head_bytes;
-    return tks::is_in_vectors(side.from.data, p.type, side.from.stride | side.from.head_stride) &&
-           tks::is_in_vectors(side.to.data, p.type, side.to.stride | side.to.head_stride) &&
-           tks::is_in_vectors(side.weight, p.weight_type, 0) && side.rotary_dim % kPiece == 0 &&
-           (p.append.cache.type == TKS_Q8_0 || cache_addresses % kVectorBytes == 0);
+    return has_vectors(side.from) && has_vectors(side.to) && is_in_vectors(side.weight, 0) &&
+           side.rotary_dim % kPiece == 0 &&
+           (p.append.cache.type == TKS_Q8_0 ||
+            is_in_vectors(cache.data, cache.page_bytes | cache.slot_bytes | cache.head_bytes));
 }
 
 tks_status run_rope(const tks_exec *exec, const tks_rope_job *job) {
     const tks_append_job &append = job->append;
     const auto side_of = [&](const tks_rope_side &side, tks_kv_side cache, int first_head) {
-        return RopeSide{side.from,  side.to,  cache,          static_cast<const char *>(side.weight),
+        return RopeSide{side.from,  side.to,  cache,          static_cast<char *>(const_cast<void *>(side.weight)),
                         first_head, job->dim, job->rotary_dim};
     };
     RopeParams p = {};
@@ -172,7 +185,7 @@ tks_status run_rope(const tks_exec *exec, const tks_rope_job *job) {
     p.epsilon = job->epsilon, p.weight_offset = job->weight_offset;
     p.is_interleaved = job->is_interleaved, p.has_norm = job->q.weight || job->keys.weight;
     const bool in_vectors = std::all_of(p.sides, p.sides + 3, [&](const RopeSide &side) {
-        return is_in_vectors(side, p);
+        return takes_vectors(side, p);
     });
     return launch(exec, in_vectors ? rope_kernel<true> : rope_kernel<false>,
                   {int64_t{job->tokens} * p.token_blocks, kThreads}, p);

@@ -27,7 +27,7 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
     if (row >= p.rows) return await_predecessor();
     const QuantizedLane mine =
         quantize_lane(fetch_activations(p.input, row, step, false), p.input.type);
-    if (column < p.input.width) store_quantized(p.output + row * p.output_stride, column, mine);
+    if (column < p.input.width) store_quantized(p.output + row * p.output_stride + codes_offset(column), mine);
 }
 
 tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *args) {
