@@ -67,8 +67,10 @@ TKS_MAX_REGISTERS(kMatvecThreads,
     const bool prepares = kMayPrepare && !p.prepared;
     if (prepares) prefetch_activations(p.x, block * kMatvecThreads + thread_id());
     TableLoad<Layout, kMatvecThreads> table_load;
+    // Only a codebook's short ring gains by starting all at once.
+    const bool is_paced = !prepares || Layout::kTableWords == 0;
     WeightStream<Layout> stream(share, shared + Layout::kTableWords * 4 + warp * p.ring_bytes,
-                                first_strip, strips, slice, team, !prepares);
+                                first_strip, strips, slice, team, is_paced);
     table_load.store(table);
 
     const Step *prepared = static_cast<const Step *>(p.prepared);
