@@ -38,14 +38,28 @@ static const char usage[] =
     "  --case N       run one case of the named operation, as a failure's report gives it\n"
     "  --json         one object per failure, and one per operation and device\n";
 
-static const operation *const operations[] = {
-    &topk_operation,           &topk_merge_operation,      &softmax_operation,
-    &sample_operation,         &logprobs_operation,        &compare_operation,
-    &quantize_operation,       &dequantize_operation,      &embed_operation,
-    &unpack_operation,         &matvec_operation,          &route_operation,
-    &combine_operation,        &experts_operation,         &kv_append_operation,
-    &attention_operation,      &attention_merge_operation, &attention_scores_operation,
-    &attention_apply_operation, &rms_norm_operation, &rope_operation, &advance_operation};
+static const operation *const operations[] = {&topk_operation,
+                                              &topk_merge_operation,
+                                              &softmax_operation,
+                                              &sample_operation,
+                                              &logprobs_operation,
+                                              &compare_operation,
+                                              &quantize_operation,
+                                              &dequantize_operation,
+                                              &embed_operation,
+                                              &unpack_operation,
+                                              &matvec_operation,
+                                              &route_operation,
+                                              &combine_operation,
+                                              &experts_operation,
+                                              &kv_append_operation,
+                                              &attention_operation,
+                                              &attention_merge_operation,
+                                              &attention_scores_operation,
+                                              &attention_apply_operation,
+                                              &rms_norm_operation,
+                                              &rope_operation,
+                                              &advance_operation};
 enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
 
 typedef struct session {

@@ -100,8 +100,8 @@ static bool measure_attention(stopwatch *watch, target *on, const bench_case *ti
      TERM_BIT(TERM_CAPACITY) | TERM_BIT(TERM_WINDOW) | TERM_BIT(TERM_HEAD_MAJOR))
 #define ON_A_CACHE                                                                                 \
     .max_width = TKS_ATTENTION_MAX_SPAN, .required_terms = REQUIRED_TERMS,                         \
-    .has_second_type = true, .has_floats_or_q8_0 = true, .has_span = true, .require_fit = require_fit,      \
-    .measure = measure_attention
+    .has_second_type = true, .has_floats_or_q8_0 = true, .has_span = true,                         \
+    .require_fit = require_fit, .measure = measure_attention
 
 const benchmark attention_benchmark = {
     "attention", .names = fused_names,

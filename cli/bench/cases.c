@@ -27,7 +27,10 @@ static const benchmark *const benchmarks[] = {&topk_benchmark,
                                               &attention_apply_benchmark,
                                               &attention_stages_benchmark,
                                               &attention_merge_benchmark,
-                                              &kv_append_benchmark, &rms_norm_benchmark, &rope_benchmark, &advance_benchmark};
+                                              &kv_append_benchmark,
+                                              &rms_norm_benchmark,
+                                              &rope_benchmark,
+                                              &advance_benchmark};
 
 static const struct {
     const char *name;
@@ -182,7 +185,8 @@ static void require_ranges(const char *text, const bench_case *shape) {
 static void require_fitting_type(const char *text, const bench_case *shape) {
     const double *terms = shape->terms;
     size_t bytes;
-    if (!shape->of->has_floats_or_q8_0 && tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
+    if (!shape->of->has_floats_or_q8_0 &&
+        tks_row_bytes(shape->type, shape->width, &bytes) != TKS_OK)
         die("in %s, %s", text, tks_last_error());
     if (terms[TERM_PLANES] > 0 && shape->type != TKS_Q2_0) die("in %s, planes needs q2_0", text);
     if (terms[TERM_AHEAD] > 0 && (terms[TERM_FLOAT] > 0 || !is_block_type(shape->type)))

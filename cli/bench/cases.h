@@ -103,10 +103,10 @@ typedef struct benchmark {
     int64_t max_width;
     uint64_t terms, required_terms; /* one bit for each */
     bool has_second_type;
-    bool has_only_floats; /* for its case's type, although it has a `pose` */
-    bool omits_f32;       /* from its cases' names */
-    bool has_floats_or_q8_0;       /* for its case's type, as in a cache; the second is the inputs' */
-    bool has_span;        /* its cases are spelled bROWS/SETTINGS/WIDTH */
+    bool has_only_floats;    /* for its case's type, although it has a `pose` */
+    bool omits_f32;          /* from its cases' names */
+    bool has_floats_or_q8_0; /* for its case's type, as in a cache; the second is the inputs' */
+    bool has_span;           /* its cases are spelled bROWS/SETTINGS/WIDTH */
     /* Dies unless the shape's terms go together, k among them. May be null. */
     void (*require_fit)(const char *text, const bench_case *shape);
     /* Draws the whole problem of an operation on weights or blocks. Its case's type is theirs, and
@@ -145,7 +145,8 @@ extern const benchmark topk_benchmark, topk_merge_benchmark, softmax_benchmark, 
     logprobs_benchmark, compare_benchmark, quantize_benchmark, dequantize_benchmark, pack_benchmark,
     embed_benchmark, unpack_benchmark, matvec_benchmark, route_benchmark, combine_benchmark,
     experts_benchmark, attention_benchmark, attention_scores_benchmark, attention_apply_benchmark,
-    attention_stages_benchmark, attention_merge_benchmark, kv_append_benchmark, rms_norm_benchmark, rope_benchmark, advance_benchmark;
+    attention_stages_benchmark, attention_merge_benchmark, kv_append_benchmark, rms_norm_benchmark,
+    rope_benchmark, advance_benchmark;
 
 /* Dies, naming the case `text`, unless the value is in the range. */
 void require_range(const char *text, const char *name, double value, double low, double high);

@@ -1,5 +1,5 @@
-/* The rotary embedding with its append for `bench`, beside a copy that moves as many bytes. A case's
- * type is the cache's, and token i of a call goes to slot i of that call's own cache. */
+/* The rotary embedding with its append for `bench`, beside a copy that moves as many bytes. A
+ * case's type is the cache's, and token i of a call goes to slot i of that call's own cache. */
 #include "check/attention/rope.h"
 
 #include <stdlib.h>
@@ -15,9 +15,7 @@ enum { DISTINCT_TOKENS = 17, MAX_TOKENS = 1 << 20 };
 static const char *const names[] = {
     "rope/1x128/h32-kv8/f16/interleaved", /* Llama 3 8B */
     "rope/1x256/h4-kv1/f16/norm",         /* Gemma 3 1B */
-    "rope/16x128/h32-kv8/q8_0/norm",
-    "rope/4096x128/h32-kv8/bf16-bf16",
-    NULL,
+    "rope/16x128/h32-kv8/q8_0/norm",      "rope/4096x128/h32-kv8/bf16-bf16", NULL,
 };
 
 static void require_fit(const char *text, const bench_case *shape) {
@@ -68,8 +66,8 @@ static bool judge(const problem *posed, int array, const outcome *made, verdict 
         for (int64_t i = 0; i < dim && type != options.type && options.type != TKS_F32; i++)
             exact[i].allowance += unit_in_last_place(options.type, (float)exact[i].value);
         if (type == TKS_Q8_0) storage_allow_for_blocks(exact, dim);
-        storage_read(got, type, (const char *)made->got[array] + (size_t)head * blocks_bytes(type, dim),
-                     dim);
+        storage_read(got, type,
+                     (const char *)made->got[array] + (size_t)head * blocks_bytes(type, dim), dim);
         const expectation right = {MEASURE_ROTATION, type == TKS_Q8_0 ? TKS_F32 : type, exact, dim,
                                    .first = head * dim};
         if (!expectation_is_met(&right, got, result)) return false;
@@ -104,7 +102,8 @@ static problem pose(const bench_case *timed, random_state *random) {
     declare_heads(&posed, options, random);
     posed.arrays[POSITIONS] = (row_array){"positions", sizeof(int32_t), 1, .is_integer = true};
     posed.arrays[SLOTS] = (row_array){"slots", sizeof(int32_t), timed->rows, .is_shared = true};
-    posed.arrays[FREQUENCIES] = (row_array){"frequencies", sizeof(float), dim / 2, .is_shared = true};
+    posed.arrays[FREQUENCIES] =
+        (row_array){"frequencies", sizeof(float), dim / 2, .is_shared = true};
     posed.arrays[WEIGHT] = (row_array){"weight", sizeof(float), dim, .is_shared = true};
     if (timed->terms[TERM_NORM] > 0) problem_supply_normal(&posed, WEIGHT, TKS_F32, random);
     int32_t *positions = problem_supply(&posed, POSITIONS), *slots = problem_supply(&posed, SLOTS);

@@ -30,7 +30,8 @@ static bool verify_slot(const rotation *slots, int64_t slot, unsigned outputs, w
         made.key = (slot * where.rows + made.place) % problem_keys(slots->posed);
         made.row = made.key % slots->posed->distinct;
         for (int i = 0; i < MAX_ARRAYS; i++)
-            if (where.addresses[i] && outputs >> i & 1) made.got[i] = read_row(slots, i, slot, made.place, &views[i]);
+            if (where.addresses[i] && outputs >> i & 1)
+                made.got[i] = read_row(slots, i, slot, made.place, &views[i]);
         const row_array *wrong = ledger_find_fault(seen, &made, &row);
         if (wrong)
             return verdict_reject(result, "%s of row %" PRId64 " in call %" PRId64 ": %s",

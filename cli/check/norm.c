@@ -179,7 +179,8 @@ void norm_exactly(estimate *values, int64_t width, const float *weight, float ep
     for (int64_t i = 0; i < width; i++) squares += values[i].value * values[i].value;
     const double rms = isfinite(squares) ? sqrt(squares / (double)width + epsilon) : NAN;
     for (int64_t i = 0; i < width; i++) {
-        const double value = values[i].value / rms * (weight ? (double)weight[i] + weight_offset : 1);
+        const double value =
+            values[i].value / rms * (weight ? (double)weight[i] + weight_offset : 1);
         values[i] = (estimate){value, NORM_BUDGET * fmax(fabs(value), 1e-30)};
     }
 }
@@ -250,7 +251,8 @@ static void describe(const problem *posed, char *text, size_t capacity) {
     static const char *const forms[NORM_FORMS] = {"no residual", "a residual before",
                                                   "a residual after", "a residual and next_weight"};
     const norm_options *options = posed->own;
-    snprintf(text, capacity, "%s to %s, width %" PRId64 ", %s (%s), %s weight, offset %g, epsilon %g",
+    snprintf(text, capacity,
+             "%s to %s, width %" PRId64 ", %s (%s), %s weight, offset %g, epsilon %g",
              tks_type_name(options->x_type), tks_type_name(options->y_type), posed->width,
              forms[options->form], tks_type_name(options->residual_type),
              options->has_weight ? tks_type_name(options->weight_type) : "no",

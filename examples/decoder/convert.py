@@ -127,7 +127,11 @@ def _write_rope(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     kind = rope.get("rope_type") or rope.get("type", "default")
     if kind == "llama3":
         pairs = _head_dim(config) // 2
-        turns = rope["original_max_position_embeddings"] / math.tau / base ** (numpy.arange(pairs) / pairs)
+        turns = (
+            rope["original_max_position_embeddings"]
+            / math.tau
+            / base ** (numpy.arange(pairs) / pairs)
+        )
         low, high = rope["low_freq_factor"], rope["high_freq_factor"]
         kept = ((turns - low) / max(high - low, 1e-9)).clip(0, 1)
         divisors = 1 / (kept + (1 - kept) / rope["factor"])

@@ -57,7 +57,9 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any
 
     def named(key: str) -> int | None:
         token = about.get(key) or ""
-        index: int | None = tokenizer.token_to_id(token if isinstance(token, str) else token["content"])
+        index: int | None = tokenizer.token_to_id(
+            token if isinstance(token, str) else token["content"]
+        )
         return index
 
     if (first := named("bos_token")) is not None:

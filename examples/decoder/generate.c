@@ -21,7 +21,8 @@ static void save_logits(const generation *run, const int64_t *counts) {
     int64_t first_row = 0;
     for (int s = 0; s < asked->given.count; first_row += tokens_seen(asked, s++))
         for (int64_t token = 0; token < counts[s]; token++, offset += bytes) {
-            must(tks_buffer_read(&run->engine->on->exec, run->engine->logits, offset, values, bytes));
+            must(tks_buffer_read(&run->engine->on->exec, run->engine->logits, offset, values,
+                                 bytes));
             logits_file_write(asked->logits, first_row + run->fed[s] + token, values);
         }
     free(values);
@@ -133,7 +134,8 @@ void generate(const engine *self, const request *asked) {
     const double middle = seconds_now();
     const int64_t steps = draw_tokens(&run, step);
     const double prompt_speed = fed ? (double)fed / (middle - start) : 0;
-    const double speed = steps ? (double)(steps * asked->given.count) / (seconds_now() - middle) : 0;
+    const double speed =
+        steps ? (double)(steps * asked->given.count) / (seconds_now() - middle) : 0;
     tks_graph_destroy(step);
     if (asked->json)
         printf("{\"device\":\"%s\",\"prompt_tokens\":%" PRId64 ",\"prompt_tokens_per_second\":%.1f,"

@@ -1,5 +1,5 @@
-/* Writes logits as a .npy file of f32 rows, in any order. It has a temporary name until it is whole,
- * and a program that ends early leaves nothing behind. Only one can be open. */
+/* Writes logits as a .npy file of f32 rows, in any order. It has a temporary name until it is
+ * whole, and a program that ends early leaves nothing behind. Only one can be open. */
 #ifndef DECODER_LOGITS_FILE_H
 #define DECODER_LOGITS_FILE_H
 

@@ -13,15 +13,18 @@
 static const char usage[] =
     "Usage: decoder MODEL.gguf [IDS] [OPTIONS]\n"
     "       decoder --random PRESET [IDS] [OPTIONS]\n\n"
-    "Continues prompts of token ids with a llama, qwen2, qwen3, qwen3moe or gemma3 model. IDS is a\n"
-    "file with up to 16 prompts, one on each line (default: standard input). Each line of the output\n"
+    "Continues prompts of token ids with a llama, qwen2, qwen3, qwen3moe or gemma3 model. IDS is "
+    "a\n"
+    "file with up to 16 prompts, one on each line (default: standard input). Each line of the "
+    "output\n"
     "is a step, with an id for every sequence, or \"-\" once that has stopped.\n\n"
     "  -n, --tokens N      how many to draw (default 128, or 0 with --logits)\n"
     "  --stop ID           ends a sequence; may be given up to 16 times\n"
     "  --temperature T     default 0: the likeliest token\n"
     "  --top-k K, --top-p P, --min-p P\n"
     "  --seed N            of the first sequence; the next has N + 1 (default 0)\n"
-    "  --logits FILE.npy   save a row for every token that the model sees, sequence after sequence\n\n"
+    "  --logits FILE.npy   save a row for every token that the model sees, sequence after "
+    "sequence\n\n"
     "  --profile           time a step by operation, in place of all the above but the sampling\n"
     "  --positions P,P...  with --profile: the tokens already in the cache (default 512)\n"
     "  --sequences N       with --profile: how many decode together (default 1)\n"
@@ -121,9 +124,9 @@ static void set_option(options *to, const char *name, char *text) {
 static void read_options(options *to, int argc, char **argv) {
     static const char *const flags[] = {"help", "profile", "json"};
     static const char *const valued[] = {
-        "tokens",    "stop",   "temperature", "top-k", "top-p",      "min-p", "seed",   "logits",
-        "positions", "random", "sequences",   "cache", "activation", "pass",  "device", "threads",
-        "context"};
+        "tokens",     "stop",   "temperature", "top-k",   "top-p",     "min-p",
+        "seed",       "logits", "positions",   "random",  "sequences", "cache",
+        "activation", "pass",   "device",      "threads", "context"};
     struct option known[COUNT_OF(flags) + COUNT_OF(valued) + 1] = {{0}};
     for (int i = 0; i < COUNT_OF(known) - 1; i++) {
         const bool is_flag = i < COUNT_OF(flags);
@@ -144,9 +147,10 @@ static void read_options(options *to, int argc, char **argv) {
 }
 
 static options parse(int argc, char **argv) {
-    options chosen = {.threads = TKS_ALL_THREADS,
-                      .with = {.cache_type = TKS_F16, .activation = TKS_ACTIVATION_Q8_0, .top_p = 1},
-                      .asked = {.tokens = -1, .pass_rows = MAX_ROWS}};
+    options chosen = {
+        .threads = TKS_ALL_THREADS,
+        .with = {.cache_type = TKS_F16, .activation = TKS_ACTIVATION_Q8_0, .top_p = 1},
+        .asked = {.tokens = -1, .pass_rows = MAX_ROWS}};
     read_options(&chosen, argc, argv);
     if (!chosen.profiles && (chosen.position_count || chosen.with.sequences))
         die("--positions and --sequences need --profile");
@@ -165,7 +169,8 @@ static void size_context(options *chosen, const config *shape) {
     for (int s = 0; s < chosen->asked.given.count; s++)
         if (tokens_seen(&chosen->asked, s) > needed) needed = tokens_seen(&chosen->asked, s);
     if (*context > shape->context)
-        die("--context is %" PRId64 ", but the model's context is %" PRId64, *context, shape->context);
+        die("--context is %" PRId64 ", but the model's context is %" PRId64, *context,
+            shape->context);
     if (needed > (*context ? *context : shape->context))
         die("context overflow: a sequence needs %" PRId64 " positions, but %s is %" PRId64, needed,
             *context ? "--context" : "the model's context", *context ? *context : shape->context);
@@ -188,7 +193,8 @@ static logits_file open_logits(const options *chosen, int64_t vocab) {
 int main(int argc, char **argv) {
     options chosen = parse(argc, argv);
     request *asked = &chosen.asked;
-    source *from = chosen.preset ? source_open_random(chosen.preset) : source_open_gguf(chosen.model);
+    source *from =
+        chosen.preset ? source_open_random(chosen.preset) : source_open_gguf(chosen.model);
     if (chosen.ids) {
         asked->given = prompts_read(chosen.ids, &from->shape);
         chosen.with.sequences = asked->given.count;

@@ -57,8 +57,9 @@ typedef struct part {
 
 static part find_part(const loader *load, const char *stem, int64_t rows, int64_t width,
                       int64_t experts) {
-    return (part){stem, rows,
-                  load->from->get(load->from, name_of(load, stem, "weight").text, width, rows, experts)};
+    return (part){
+        stem, rows,
+        load->from->get(load->from, name_of(load, stem, "weight").text, width, rows, experts)};
 }
 
 static const float *load_bias(const loader *load, const part *parts, int count, int64_t rows) {
@@ -100,7 +101,8 @@ static matrix load_matrix(loader *load, const char *stem, int64_t rows, int64_t 
 }
 
 static void load_attention(loader *load, const config *shape, layer *to) {
-    const int64_t q_rows = shape->heads * shape->head_dim, kv_rows = shape->kv_heads * shape->head_dim;
+    const int64_t q_rows = shape->heads * shape->head_dim,
+                  kv_rows = shape->kv_heads * shape->head_dim;
     to->attention_norm = load_vector(load, "attn_norm", shape->width);
     const char *const stems[] = {"attn_q", "attn_k", "attn_v"};
     part parts[3];
@@ -135,7 +137,8 @@ static void load_feed_forward(loader *load, const config *shape, layer *to) {
         to->down = load_matrix(load, "ffn_down", width, ff, 1);
         if (to->gate.type != to->up.type)
             die("%sffn_gate has type %s and %sffn_up %s, but a dense layer needs one type for both",
-                load->prefix, tks_type_name(to->gate.type), load->prefix, tks_type_name(to->up.type));
+                load->prefix, tks_type_name(to->gate.type), load->prefix,
+                tks_type_name(to->up.type));
     }
     if (shape->family == GEMMA3) to->post_ffn_norm = load_vector(load, "post_ffw_norm", width);
 }

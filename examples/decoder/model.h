@@ -15,7 +15,8 @@ typedef struct matrix {
 
 /* What an architecture lacks is null. */
 typedef struct layer {
-    /* Queries, keys and values. Neighbours of one type are joined, so that one launch serves them. */
+    /* Queries, keys and values. Neighbours of one type are joined, so that one launch serves them.
+     */
     matrix qkv[3];
     matrix output, router, gate, up, down; /* with a router, the last three are stacks */
     const float *attention_norm, *q_norm, *k_norm, *post_attention_norm;
@@ -30,8 +31,8 @@ typedef struct model {
     const float *frequencies[2]; /* of global layers, and of local ones */
 } model;
 
-/* Checks every tensor, and that `other_bytes` fit beside them, before it loads any. The caller frees
- * the result. */
+/* Checks every tensor, and that `other_bytes` fit beside them, before it loads any. The caller
+ * frees the result. */
 model *model_load(machine *on, source *from, double other_bytes);
 
 #endif

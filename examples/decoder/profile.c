@@ -1,5 +1,6 @@
-/* A GPU's kernels overlap, so no clock between them could say whose time is whose. Each operation is
- * therefore timed twice, by whole graphs: all its calls alone, and what the step saves without them.
+/* A GPU's kernels overlap, so no clock between them could say whose time is whose. Each operation
+ * is therefore timed twice, by whole graphs: all its calls alone, and what the step saves without
+ * them.
  */
 #include "profile.h"
 
@@ -11,9 +12,9 @@
 enum { MIN_ROUNDS = 3, MAX_ROUNDS = 31, FLOOR_BYTES = 1 << 30 };
 #define ENOUGH_SECONDS 5.0
 
-static const char *const names[OPERATIONS] = {"advance", "embed",   "rms_norm", "qkv",  "rope",
-                                              "attention", "output",  "gate_up",  "down", "route",
-                                              "experts", "logits",  "sample"};
+static const char *const names[OPERATIONS] = {"advance",   "embed",  "rms_norm", "qkv",  "rope",
+                                              "attention", "output", "gate_up",  "down", "route",
+                                              "experts",   "logits", "sample"};
 
 typedef struct timed {
     tks_graph *graph; /* null if the model has no such operation */
@@ -33,7 +34,8 @@ static void fill_randomly(const tks_exec *exec, tks_buffer *buffer, size_t bytes
     size_t done = bytes < sizeof noise ? bytes : sizeof noise;
     must(tks_buffer_write(exec, buffer, 0, noise, done));
     for (; done < bytes; done *= 2)
-        must(tks_buffer_copy(exec, buffer, done, buffer, 0, done < bytes - done ? done : bytes - done));
+        must(tks_buffer_copy(exec, buffer, done, buffer, 0,
+                             done < bytes - done ? done : bytes - done));
 }
 
 static tks_graph *record_floor(machine *on) {
@@ -136,8 +138,8 @@ static void report(const engine *self, const timed *all, int64_t position, const
                    bytes[i] * us_per_byte);
     }
     if (!json)
-        printf("%.1f tokens a second, in %.2f times the floor\n\n", 1e6 * (double)sequences / us[WHOLE],
-               us[WHOLE] / (bytes[OPERATIONS] * us_per_byte));
+        printf("%.1f tokens a second, in %.2f times the floor\n\n",
+               1e6 * (double)sequences / us[WHOLE], us[WHOLE] / (bytes[OPERATIONS] * us_per_byte));
     fflush(stdout);
 }
 
@@ -146,7 +148,8 @@ void profile(const engine *self, const int64_t *positions, int count, bool json)
     for (int i = 0; i < shape->layers; i++)
         fill_randomly(&self->on->exec, self->cache_memory[i],
                       2 * cache_side_bytes(shape, &self->with, i));
-    const unsigned absent = shape->experts ? 1U << GATE_UP | 1U << DOWN : 1U << ROUTE | 1U << EXPERTS;
+    const unsigned absent =
+        shape->experts ? 1U << GATE_UP | 1U << DOWN : 1U << ROUTE | 1U << EXPERTS;
     timed all[TIMED] = {[WHOLE].operations = WHOLE_STEP};
     for (int i = 0; i < OPERATIONS; i++)
         if (!(absent >> i & 1))

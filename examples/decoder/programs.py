@@ -35,7 +35,9 @@ def objects(program: str, *words: object, ids: Sequence[int] = ()) -> Iterator[d
         with open(process.stdout.fileno(), "rb", closefd=False) as lines:
             yield from (json.loads(line) for line in lines)
     if process.returncode:
-        raise Refusal("" if process.returncode == 2 else f"{program} ended with {process.returncode}")
+        raise Refusal(
+            "" if process.returncode == 2 else f"{program} ended with {process.returncode}"
+        )
 
 
 def run_main(main: Callable[[], None]) -> None:

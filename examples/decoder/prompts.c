@@ -56,7 +56,8 @@ static void read_ids(reader *text, FILE *file) {
         if (!ends_word) continue;
         if (length) add_id(text, word, length);
         length = 0;
-        if (letter == '\r' || (letter == '\n' && before != '\r')) text->line++, text->has_ids = false;
+        if (letter == '\r' || (letter == '\n' && before != '\r'))
+            text->line++, text->has_ids = false;
     }
 }
 

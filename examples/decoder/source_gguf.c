@@ -72,18 +72,19 @@ static void read_rope(const gguf_source *from, config *shape) {
     const char *type = "linear";
     if (type_key.exists)
         must(tks_gguf_get_string(from->file, type_key.name, TKS_GGUF_SINGLE, &type, NULL));
-    shape->stretched = (stretch){
-        number(from, "rope.scaling.factor", number(from, "rope.scale_linear", 1)),
-        strcmp(type, "yarn") == 0,
-        number(from, "rope.scaling.original_context_length", (double)shape->context),
-        number(from, "rope.scaling.yarn_beta_fast", 32),
-        number(from, "rope.scaling.yarn_beta_slow", 1)};
+    shape->stretched =
+        (stretch){number(from, "rope.scaling.factor", number(from, "rope.scale_linear", 1)),
+                  strcmp(type, "yarn") == 0,
+                  number(from, "rope.scaling.original_context_length", (double)shape->context),
+                  number(from, "rope.scaling.yarn_beta_fast", 32),
+                  number(from, "rope.scaling.yarn_beta_slow", 1)};
     if (shape->stretched.is_yarn)
         shape->rope_scale *= 1 + 0.1 * log(fmax(shape->stretched.factor, 1));
     else if (strcmp(type, "none") == 0)
         shape->stretched.factor = 1;
     else if (strcmp(type, "linear") != 0)
-        die("%s: %s is \"%.64s\", but must be none, linear or yarn", from->path, type_key.name, type);
+        die("%s: %s is \"%.64s\", but must be none, linear or yarn", from->path, type_key.name,
+            type);
 }
 
 /* The pattern is a period, or a flag for each layer. */
@@ -94,7 +95,8 @@ static void read_window(const gguf_source *from, config *shape) {
     tks_gguf_key about = {0};
     if (pattern.exists) must(tks_gguf_find_key(from->file, pattern.name, &about, sizeof about));
     if (!about.is_array)
-        config_alternate(shape, integer(from, "attention.sliding_window_pattern", 6, 0, MAX_LAYERS));
+        config_alternate(shape,
+                         integer(from, "attention.sliding_window_pattern", 6, 0, MAX_LAYERS));
     for (int64_t i = 0, flag; about.is_array && i < shape->layers; i++) {
         must(tks_gguf_get_integer(from->file, pattern.name, i, &flag));
         shape->is_local[i] = flag && shape->window > 0;
@@ -124,8 +126,9 @@ static void read_config(gguf_source *from) {
     if (shape->experts)
         shape->experts_used = integer(from, "expert_used_count", REQUIRED, 1, shape->experts);
     const bool has_own_width = shape->experts && key_of(from, "expert_feed_forward_length").exists;
-    shape->ff_width = integer(
-        from, has_own_width ? "expert_feed_forward_length" : "feed_forward_length", REQUIRED, 1, widest);
+    shape->ff_width =
+        integer(from, has_own_width ? "expert_feed_forward_length" : "feed_forward_length",
+                REQUIRED, 1, widest);
     read_rope(from, shape);
     if (shape->family == GEMMA3) read_window(from, shape);
     refuse_unless_unset(from, "final_logit_softcapping", 0);
@@ -171,7 +174,8 @@ static void require_all_used(const source *base) {
     const gguf_source *from = (const gguf_source *)base;
     for (int64_t i = 0; i < from->info.tensors; i++)
         if (!from->is_used[i])
-            die("%s: tensor \"%.100s\" has no place in the %s architecture as this decoder knows it",
+            die("%s: tensor \"%.100s\" has no place in the %s architecture as this decoder knows "
+                "it",
                 from->path, name_at(from, i), architecture_names[base->shape.family]);
 }
 
@@ -184,8 +188,8 @@ static void close_file(source *base) {
 
 source *source_open_gguf(const char *path) {
     gguf_source *from = host_memory(1, sizeof *from);
-    from->base = (source){
-        .has = has, .get = get, .require_all_used = require_all_used, .close = close_file};
+    from->base =
+        (source){.has = has, .get = get, .require_all_used = require_all_used, .close = close_file};
     from->path = path;
     must(tks_gguf_open(path, &from->file));
     must(tks_gguf_get_info(from->file, &from->info, sizeof from->info));

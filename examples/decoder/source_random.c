@@ -63,7 +63,8 @@ static tks_type type_of(const random_source *from, const char *name, int64_t wid
     if (rows == 1 || strstr(name, "ffn_gate_inp")) return TKS_F32;
     bool has_more_bits = strcmp(name, from->is_tied ? "token_embd.weight" : "output.weight") == 0;
     if (strstr(name, "attn_v") || strstr(name, "ffn_down")) {
-        const int64_t layer = strtol(name + strlen("blk."), NULL, 10), all = from->base.shape.layers;
+        const int64_t layer = strtol(name + strlen("blk."), NULL, 10),
+                      all = from->base.shape.layers;
         has_more_bits = layer < all / 8 || layer >= 7 * all / 8 || (layer - all / 8) % 3 == 2;
     }
     if (width % 256) return has_more_bits ? TKS_Q8_0 : TKS_Q5_0;
@@ -77,7 +78,8 @@ static void fill(pool *made) {
     for (size_t at = 0; at < made->blocks * block_bytes; at += sizeof(float)) {
         const uint32_t bits = random_bits(&state);
         const float value = (float)bits * 0x1p-31f - 1;
-        memcpy(made->bytes + at, made->type == TKS_F32 ? (const void *)&value : &bits, sizeof value);
+        memcpy(made->bytes + at, made->type == TKS_F32 ? (const void *)&value : &bits,
+               sizeof value);
     }
     for (int i = 0; i < COUNT_OF(block_scales); i++) {
         uint16_t scales[2];

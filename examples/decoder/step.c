@@ -66,7 +66,8 @@ static void normalize(const walk *w, const float *post_norm, const float *norm, 
     const engine *e = w->engine;
     tks_rms_norm_args args;
     tks_rms_norm_init(&args, sizeof args);
-    args.rows = w->input.rows, args.width = w->shape->width, args.epsilon = (float)w->shape->epsilon;
+    args.rows = w->input.rows, args.width = w->shape->width,
+    args.epsilon = (float)w->shape->epsilon;
     args.x = e->hidden, args.weight = norm;
     args.y = e->normed, args.y_type = type;
     if (post_norm) {

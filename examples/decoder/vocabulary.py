@@ -133,7 +133,9 @@ class Vocabulary:
         sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = lambda value, **how: json.dumps(value, ensure_ascii=False, **how)
+        sandbox.filters["tojson"] = lambda value, **how: json.dumps(
+            value, ensure_ascii=False, **how
+        )
         try:
             text = sandbox.from_string(self.template).render(
                 messages=[*turns, {"role": "user", "content": prompt}],

@@ -1,12 +1,14 @@
 /* The tables of attention, and of what fills its cache.
  *
  * Letters: n sequences, o query offsets, h heads; the cache's p pages, s slots, g KV heads, d key
- * size and e value size; w the page table's width; f frequencies; r a step's rows. A call's rows are its new tokens. */
+ * size and e value size; w the page table's width; f frequencies; r a step's rows. A call's rows
+ * are its new tokens. */
 #include "tables.h"
 
 /* The cache's struct lies behind the operation's, so that tables can name its fields too. */
 enum { CACHE_OFFSET = MAX_ARGS_BYTES / 2 };
-_Static_assert(sizeof(tks_attention_args) <= CACHE_OFFSET && sizeof(tks_rope_args) <= CACHE_OFFSET && sizeof(tks_kv_cache) <= CACHE_OFFSET,
+_Static_assert(sizeof(tks_attention_args) <= CACHE_OFFSET &&
+                   sizeof(tks_rope_args) <= CACHE_OFFSET && sizeof(tks_kv_cache) <= CACHE_OFFSET,
                "raise MAX_ARGS_BYTES");
 
 #define IN_CACHE(member)                                                                           \
@@ -184,7 +186,7 @@ OPERATION(attention_merge, attention_merge, .rows = AT(rows),
 #undef ARGS
 
 #define APPENDED(elements_)                                                                        \
-    {ARRAY("new_k", INPUT, "*gd", elements_, keys), .type = AT(type), HEAD_STRIDES(keys)},             \
+    {ARRAY("new_k", INPUT, "*gd", elements_, keys), .type = AT(type), HEAD_STRIDES(keys)},         \
         {ARRAY("new_v", INPUT, "*ge", 0, values), HEAD_STRIDES(values), .is_optional = true},      \
         {ARRAY("slots", SETTING, "*", TOKENS, slots), .type = AT(slots_type), .is_exact = true},   \
         {KEYS, .is_updated = true}, {                                                              \

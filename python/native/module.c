@@ -65,11 +65,11 @@ static PyObject *describe_parameter(const operation *op, const parameter *spec) 
     char letter[2] = "";
     for (int i = 0; spec->scalar.offset && i < MAX_SIZES; i++)
         if (op->sizes[i].field.offset == spec->scalar.offset) letter[0] = op->sizes[i].letter;
-    return Py_BuildValue("sNzzzsiNNi", spec->name, PyBool_FromLong(spec->role == RESULT),
-                         spec->shape,
-                         spec->elements ? element_names[__builtin_ctz(spec->elements)] : NULL,
-                         spec->scalar.offset ? scalars[spec->scalar_type] : NULL, letter, flag,
-                         PyBool_FromLong(spec->is_updated), PyBool_FromLong(spec->is_like_first), model);
+    return Py_BuildValue(
+        "sNzzzsiNNi", spec->name, PyBool_FromLong(spec->role == RESULT), spec->shape,
+        spec->elements ? element_names[__builtin_ctz(spec->elements)] : NULL,
+        spec->scalar.offset ? scalars[spec->scalar_type] : NULL, letter, flag,
+        PyBool_FromLong(spec->is_updated), PyBool_FromLong(spec->is_like_first), model);
 }
 
 static PyObject *parameters(PyObject *module, PyObject *arguments) {

@@ -48,8 +48,8 @@ static const parameter rms_norm_blocks_parameters[] = {
     {X}, {BLOCK_TYPE}, NORM_OPTIONS, {BLOCK_Y("out")}};
 NORM_OPERATION(rms_norm_blocks, .derive = derive_blocks);
 
-static const parameter add_rms_norm_parameters[] = {
-    {X}, {Y_DTYPE}, NORM_OPTIONS, ADDITION, {FLOAT_Y("out.y")}, {SUM}};
+static const parameter add_rms_norm_parameters[] = {{X},      {Y_DTYPE},          NORM_OPTIONS,
+                                                    ADDITION, {FLOAT_Y("out.y")}, {SUM}};
 NORM_OPERATION(add_rms_norm, .check = check_addition);
 
 static const parameter add_rms_norm_blocks_parameters[] = {

@@ -149,7 +149,9 @@ extern const operation quantize_operation, dequantize_operation, embed_operation
 extern const operation route_operation, combine_operation, experts_operation;
 /* attention_operations.c */
 extern const operation attention_operation, attention_merge_operation, attention_scores_operation,
-    attention_apply_operation, kv_append_operation, rms_norm_operation, rms_norm_blocks_operation, add_rms_norm_operation, add_rms_norm_blocks_operation, rope_operation, rope_append_operation, advance_operation;
+    attention_apply_operation, kv_append_operation, rms_norm_operation, rms_norm_blocks_operation,
+    add_rms_norm_operation, add_rms_norm_blocks_operation, rope_operation, rope_append_operation,
+    advance_operation;
 
 const operation *const operations[] = {&softmax_operation,
                                        &topk_operation,
@@ -170,5 +172,12 @@ const operation *const operations[] = {&softmax_operation,
                                        &attention_merge_operation,
                                        &attention_scores_operation,
                                        &attention_apply_operation,
-                                       &kv_append_operation, &rms_norm_operation, &rms_norm_blocks_operation, &add_rms_norm_operation, &add_rms_norm_blocks_operation, &rope_operation, &rope_append_operation, &advance_operation,
+                                       &kv_append_operation,
+                                       &rms_norm_operation,
+                                       &rms_norm_blocks_operation,
+                                       &add_rms_norm_operation,
+                                       &add_rms_norm_blocks_operation,
+                                       &rope_operation,
+                                       &rope_append_operation,
+                                       &advance_operation,
                                        NULL};

@@ -43,8 +43,8 @@ TKS_EVERYWHERE void tks_advance_sequence(const tks_advance_args *args, int32_t s
     int32_t tokens = (int32_t)args->tokens, first = sequence * tokens;
     if (args->query_offsets) {
         first = args->query_offsets[sequence];
-        tokens = tks_rows_between(first, args->query_offsets[sequence + 1], (int32_t)args->rows,
-                                  tokens);
+        tokens =
+            tks_rows_between(first, args->query_offsets[sequence + 1], (int32_t)args->rows, tokens);
     }
     for (int32_t token = 0; token < tokens; token++) {
         const int32_t position = tks_saturated_sum(length, token);

@@ -76,7 +76,8 @@ TKS_EVERYWHERE tks_sequence tks_sequence_from(const tks_attention_job *job, int3
         sequence.length = stated.length < 0 ? 0 : stated.length;
     if (job->query_offsets) {
         sequence.first_row = stated.first_row;
-        sequence.tokens = tks_rows_between(stated.first_row, stated.end_row, job->rows, job->tokens);
+        sequence.tokens =
+            tks_rows_between(stated.first_row, stated.end_row, job->rows, job->tokens);
     }
     return sequence;
 }

@@ -13,7 +13,8 @@ enum { TKS_GROUP = 32, TKS_Q8_0_BYTES = 34, TKS_NAN_SCALE = 0x7e00 };
 
 /* The bytes ahead of a column that starts a block, in a row of floats or of Q8_0. */
 static inline int64_t tks_column_offset(tks_type type, int64_t column) {
-    return type == TKS_Q8_0 ? column / TKS_GROUP * TKS_Q8_0_BYTES : column * tks_element_bytes(type);
+    return type == TKS_Q8_0 ? column / TKS_GROUP * TKS_Q8_0_BYTES
+                            : column * tks_element_bytes(type);
 }
 
 /* 32 neighbours in a row. With h = i / 16,

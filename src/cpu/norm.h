@@ -22,9 +22,10 @@ INLINE void round_floats(tks_type type, float *values, int64_t count) {
     }
 }
 
-/* Up to 576 squares, in short f32 sums that meet in double. */
+/* In short f32 sums that meet in double. */
 INLINE double sum_of_squares(const float *x, int64_t count) {
     enum { SUMS = 4, STEP = SUMS * LANES, RUN = 4 * STEP };
+    static const uint32_t lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     vd total = vd_zero();
     int64_t at = 0;
     while (at + STEP <= count) {
@@ -39,9 +40,8 @@ INLINE double sum_of_squares(const float *x, int64_t count) {
         total = vd_add_lanes(total, (sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
     for (; at < count; at += LANES) {
-        float last[LANES] = {0};
-        memcpy(last, x + at, (size_t)min_i64(LANES, count - at) * sizeof *x);
-        const vf values = vf_load(last, TKS_F32);
+        const vf lanes = vf_load_within(x, TKS_F32, at, count);
+        const vf values = (vf)((vw)lanes & (vw)(vw_load(lane_numbers) < (uint32_t)(count - at)));
         total = vd_add_lanes(total, values * values);
     }
     return vd_reduce_sum(total);

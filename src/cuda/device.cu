@@ -82,11 +82,13 @@ tks_status load_kernels(tks_device *device, OpenGpu &gpu) {
     snprintf(device->info.isa, sizeof device->info.isa, "compute_%d", code.ptxVersion);
     gpu.hopper_code = code.ptxVersion >= 90;
     gpu.max_cluster_blocks = gpu.hopper_code ? kMaxClusterBlocks : 1;
-    for (const auto install :
-         {install_advance, install_attention, install_attention_merge, install_combine, install_compare,
-          install_experts, install_floor, install_kv_append, install_logprobs, install_matvec,
-          install_pack, install_prepare, install_quantize, install_rms_norm, install_rope, install_route, install_sample,
-          install_softmax, install_topk, install_topk_merge, install_unpack})
+    for (const auto install : {install_advance,  install_attention,  install_attention_merge,
+                               install_combine,  install_compare,    install_experts,
+                               install_floor,    install_kv_append,  install_logprobs,
+                               install_matvec,   install_pack,       install_prepare,
+                               install_quantize, install_rms_norm,   install_rope,
+                               install_route,    install_sample,     install_softmax,
+                               install_topk,     install_topk_merge, install_unpack})
         TKS_TRY(install(gpu, device->kernels));
     return TKS_OK;
 }

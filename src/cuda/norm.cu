@@ -1,8 +1,8 @@
 // RMSNorm, in three ways that give a row the same bits.
 //
-// For a few tokens it is a chain of latencies between two products. So a thread takes one piece, has
-// its addresses ready before the wait, starts all its loads at once, and knows their type. The block
-// is small enough to sit beside a product's, which streams its weights in the meantime.
+// For a few tokens it is a chain of latencies between two products. So a thread takes one piece,
+// has its addresses ready before the wait, starts all its loads at once, and knows their type. The
+// block is small enough to sit beside a product's, which streams its weights in the meantime.
 //
 // For many, a thread holds two pieces, which keeps more bytes under way. Rows that are too wide to
 // hold, or not in vectors, are read anew for each pass.
@@ -99,7 +99,8 @@ template <Form kForm, class Way> class Share {
     }
 
     // Of what prepare() leaves in hand.
-    template <class Prepare> TKS_DEVICE float find_inverse(const TeamSum<kPieces> &sum, Prepare prepare) {
+    template <class Prepare>
+    TKS_DEVICE float find_inverse(const TeamSum<kPieces> &sum, Prepare prepare) {
         double totals[kPieces] = {};
         float squares[kPieces];
         each_round([&] {
@@ -110,8 +111,7 @@ template <Form kForm, class Way> class Share {
                 if (!kHeld) squares[n] = static_cast<float>(totals[n] += squares[n]);
             }
         });
-        return inverse_rms(sum(squares), p_.inverse_width,
-                           p_.epsilon);
+        return inverse_rms(sum(squares), p_.inverse_width, p_.epsilon);
     }
 
     // Turns x into the sum.
@@ -246,11 +246,11 @@ tks_status run_rms_norm(const tks_exec *exec, const tks_rms_norm_args *args) {
     bool is_quick = p.rows <= gpu_of(exec->device).multiprocessors && p.width > kWarp * kPiece;
     for (const Rows &rows : {p.residual, p.weight, p.next_weight})
         is_quick &= !rows.first || rows.type == p.x.type;
-    const auto run = !is_held               ? launch_norm<Streamed>
-                     : !is_quick            ? launch_norm<Bulk>
+    const auto run = !is_held              ? launch_norm<Streamed>
+                     : !is_quick           ? launch_norm<Bulk>
                      : p.x.type == TKS_F32 ? launch_norm<Quick<TKS_F32>>
                      : p.x.type == TKS_F16 ? launch_norm<Quick<TKS_F16>>
-                                            : launch_norm<Quick<TKS_BF16>>;
+                                           : launch_norm<Quick<TKS_BF16>>;
     const Form adding = args->residual_after ? Form::kAddAfter : Form::kAddFirst;
     return run(exec, args->residual ? adding : Form::kPlain, p);
 }

@@ -1,5 +1,5 @@
-// What the norm and the rotary embedding share. A team of threads holds a row, or a head: a power of
-// two up to a warp, or else whole warps.
+// What the norm and the rotary embedding share. A team of threads holds a row, or a head: a power
+// of two up to a warp, or else whole warps.
 #pragma once
 
 #include "cuda/pieces.cuh"
@@ -36,7 +36,9 @@ template <int kCount> class TeamSum {
 
     // Every thread of the block calls this, and gets its team's sum.
     TKS_DEVICE float operator()(float (&values)[kCount]) const {
-        const auto joined = [&] { return kCount == 1 ? values[0] : values[0] + values[kCount - 1]; };
+        const auto joined = [&] {
+            return kCount == 1 ? values[0] : values[0] + values[kCount - 1];
+        };
         if (threads_ < kWarp) return lanes_sum(joined(), threads_);
 #pragma unroll
         for (float &value : values) value = lanes_sum(value);

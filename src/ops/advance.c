@@ -53,8 +53,8 @@ tks_status tks_advance(const tks_exec *exec, const tks_advance_args *args) {
     tks_advance_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
     TKS_TRY(read_args(args, &checked));
-    TKS_TRY(tks_check_dense_rows(checked.query_offsets, checked.batch, checked.tokens,
-                                 checked.rows));
+    TKS_TRY(
+        tks_check_dense_rows(checked.query_offsets, checked.batch, checked.tokens, checked.rows));
     TKS_TRY(tks_check_table_width(checked.page_table, checked.page_table_width > 0));
     if (checked.batch == 0 && checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

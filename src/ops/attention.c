@@ -34,7 +34,8 @@ tks_status tks_check_dense_rows(const int32_t *query_offsets, int64_t batch, int
                                 int64_t rows) {
     if (query_offsets || rows == batch * tokens) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                    "rows is %" PRId64 ", but without query_offsets must be batch * tokens, %" PRId64,
+                    "rows is %" PRId64
+                    ", but without query_offsets must be batch * tokens, %" PRId64,
                     rows, batch * tokens);
 }
 

@@ -22,7 +22,8 @@ static void append_token(const void *opaque, int64_t token) {
     const tks_kv_place place = tks_place_to_append(job, token);
     if (place.page < 0) return;
     tks_reference_write_heads(&job->cache, &job->cache.keys, place, &job->keys, token);
-    if (job->values.data) tks_reference_write_heads(&job->cache, &job->cache.values, place, &job->values, token);
+    if (job->values.data)
+        tks_reference_write_heads(&job->cache, &job->cache.values, place, &job->values, token);
 }
 
 tks_status tks_reference_kv_append(const tks_exec *exec, const tks_append_job *job) {

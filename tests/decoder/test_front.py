@@ -37,7 +37,9 @@ def script(tmp_path):
 def keys_of(model):
     listed = objects("tokstep", "inspect", model, "--metadata", "--summary")
     return {
-        one["name"].removeprefix("tokenizer.ggml."): one["value"] for one in listed if "value" in one
+        one["name"].removeprefix("tokenizer.ggml."): one["value"]
+        for one in listed
+        if "value" in one
     }
 
 
@@ -117,7 +119,9 @@ def test_shards_and_an_older_config(tiny, tmp_path):
     config |= {"rope_theta": config.pop("rope_parameters")["rope_theta"], "rope_scaling": None}
     (tmp_path / "config.json").write_text(json.dumps(config))
     convert.convert(tmp_path, tmp_path / "model.gguf", "f32")
-    ours, whole = (gguf.GGUFReader(path) for path in (tmp_path / "model.gguf", tiny.gguf("qwen3moe")))
+    ours, whole = (
+        gguf.GGUFReader(path) for path in (tmp_path / "model.gguf", tiny.gguf("qwen3moe"))
+    )
     assert len(list(tmp_path.glob("*.safetensors"))) > 3
     assert {one.name: one.data.tobytes() for one in ours.tensors} == {
         one.name: one.data.tobytes() for one in whole.tensors

@@ -25,7 +25,9 @@ def altered(tiny, tmp_path):
         for key, value in own.items():
             if value is not None:
                 writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-        for key, values in ({one.name: one.data for one in reader.tensors} | (tensors or {})).items():
+        for key, values in (
+            {one.name: one.data for one in reader.tensors} | (tensors or {})
+        ).items():
             if isinstance(values, tuple):
                 writer.add_tensor(key, values[0], raw_dtype=values[1])
             elif values is not None:
@@ -54,7 +56,10 @@ FILES = {
     "blk.0.attn_q.weight has type q5_1": ({}, {"blk.0.attn_q.weight": Q5_1}),
     "attn_k.weight is 64 x 64 x 1, but": ({}, {"blk.0.attn_k.weight": floats(64, 64)}),
     '"blk.0.attn_sinks.weight" has no place': ({}, {"blk.0.attn_sinks.weight": floats(4)}),
-    "has type f16 and blk.0.ffn_up f32": ({}, {"blk.0.ffn_gate.weight": floats(128, 64, dtype="f2")}),
+    "has type f16 and blk.0.ffn_up f32": (
+        {},
+        {"blk.0.ffn_gate.weight": floats(128, 64, dtype="f2")},
+    ),
     "hold NaN": ({}, {"output_norm.weight": floats(64) * numpy.nan}),
 }
 
@@ -128,10 +133,19 @@ def test_too_little_memory(altered, place):
         for one in gguf.GGUFReader(altered(name="qwen3")).tensors
         if one.name.startswith("blk.0.")
     }
-    deep = {f"blk.{index}.{name}": numpy.array(own) for name, own in layer.items() for index in range(256)}
+    deep = {
+        f"blk.{index}.{name}": numpy.array(own)
+        for name, own in layer.items()
+        for index in range(256)
+    }
     model = altered({"qwen3.block_count": 256, "qwen3.context_length": 2**20}, deep, "qwen3")
     words = "--context", 2**20, "--cache", "f32", "--device", place
-    refused("too little memory: the weights need 0.05 GB and the cache 2199.02 GB", model, *words, text="1\n" * 16)
+    refused(
+        "too little memory: the weights need 0.05 GB and the cache 2199.02 GB",
+        model,
+        *words,
+        text="1\n" * 16,
+    )
 
 
 def test_a_failed_write_keeps_the_old_file(tiny, tmp_path):

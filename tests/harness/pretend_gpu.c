@@ -91,13 +91,13 @@ EACH_OPERATION(WRAP)
 #define WRAP_WITH_CACHE(name)                                                                      \
     static tks_status run_##name(const call *made) {                                               \
         tks_##name##_args args = made->name;                                                       \
-        if (args.cache) args.cache = &made->cache;                                                               \
+        if (args.cache) args.cache = &made->cache;                                                 \
         return faulty_##name(&made->exec, args);                                                   \
     }                                                                                              \
     tks_status __wrap_tks_##name(const tks_exec *exec, const tks_##name##_args *args) {            \
         if (!exec->stream) return __real_tks_##name(exec, args);                                   \
-        const tks_kv_cache cache = args->cache ? *args->cache : (tks_kv_cache){0}; \
-        return queue((call){run_##name, *exec, .name = *args, .cache = cache});             \
+        const tks_kv_cache cache = args->cache ? *args->cache : (tks_kv_cache){0};                 \
+        return queue((call){run_##name, *exec, .name = *args, .cache = cache});                    \
     }
 EACH_CACHE_OPERATION(WRAP_WITH_CACHE)
 

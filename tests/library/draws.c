@@ -127,8 +127,7 @@ static void replays_draw_afresh(void) {
     must(tks_graph_begin(&on.exec));
     must(tks_sample(&on.exec, &args));
     must(tks_graph_end(&on.exec, &graph));
-    for (int step = 0; step < STEPS; step++)
-        must(tks_graph_launch(&on.exec, graph));
+    for (int step = 0; step < STEPS; step++) must(tks_graph_launch(&on.exec, graph));
     device_read(replayed, args.history, sizeof replayed);
     EXPECT(memcmp(replayed, direct, sizeof direct) == 0 && HOLDS(args.offsets, uint64_t, STEPS));
     tks_graph_destroy(graph);

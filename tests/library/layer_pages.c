@@ -41,6 +41,7 @@ void layer_pages(const float *values) {
         for (int64_t width = 1; width < 1100; width += width < 70 ? 1 : 37)
             norm(values, width, all_types[i]);
         for (int64_t dim = 8; dim <= 40; dim += 8)
-            for (int64_t pairs = 1; pairs <= dim / 2; pairs++) rope(values, dim, pairs, all_types[i]);
+            for (int64_t pairs = 1; pairs <= dim / 2; pairs++)
+                rope(values, dim, pairs, all_types[i]);
     }
 }

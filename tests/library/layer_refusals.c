@@ -62,7 +62,8 @@ static void norm_refusals(void) {
     INVALID(rms_norm, args.next_weight = args.weight, "next_weight needs residual_after");
     INVALID(rms_norm, args.sum = args.y, "y overlaps sum");
     INVALID(rms_norm, args.weight = args.y, "y overlaps weight");
-    INVALID(rms_norm, (args.y = memory, args.y_type = TKS_F16), "y is x itself, but its type is f16");
+    INVALID(rms_norm, (args.y = memory, args.y_type = TKS_F16),
+            "y is x itself, but its type is f16");
     INVALID(rms_norm, (args.residual = args.sum, args.sum_stride = 9),
             "sum is residual itself, but its stride is 9, not 8");
     WRITES_UNLESS_EMPTY(rms_norm, rows, y);

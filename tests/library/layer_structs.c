@@ -6,7 +6,8 @@ _Static_assert(offsetof(tks_rms_norm_args, residual_type) == 68 &&
                    offsetof(tks_rms_norm_args, reserved) == 100 &&
                    offsetof(tks_rms_norm_args, sum_stride) == 128,
                "tks_rms_norm_args changed");
-_Static_assert(offsetof(tks_rope_args, scale) == 124 && offsetof(tks_rope_args, slots_type) == 164 &&
+_Static_assert(offsetof(tks_rope_args, scale) == 124 &&
+                   offsetof(tks_rope_args, slots_type) == 164 &&
                    offsetof(tks_rope_args, values_head_stride) == 240,
                "tks_rope_args changed");
 _Static_assert(offsetof(tks_advance_args, ring) == 84 &&

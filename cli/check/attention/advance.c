@@ -20,8 +20,9 @@ static void plan_advance(plan *cases) {
     static const int64_t batches[] = {1, 2, 16, 127, 129, 1025, TKS_ATTENTION_MAX_BATCH};
     for (int i = 0; i < COUNT_OF(batches); i++)
         for (unsigned kind = 0; kind < KINDS; kind++)
-            plan_add(cases, (planned_case){(i + kind) % 3 ? STYLE_SAMPLE : STYLE_CHAIN, TKS_I32,
-                                           batches[i], .is_quick = i == 1 || i == 4, .options = kind});
+            plan_add(cases,
+                     (planned_case){(i + kind) % 3 ? STYLE_SAMPLE : STYLE_CHAIN, TKS_I32,
+                                    batches[i], .is_quick = i == 1 || i == 4, .options = kind});
 }
 
 static problem pose_advance(const planned_case *planned, bool quick, random_state *random) {
@@ -63,13 +64,21 @@ static void fill(void *opaque, int round) {
     const int64_t capacity = capacity_of(args);
     for (int64_t b = 0; b < args->batch; b++) {
         const int64_t near = random_below(random, 18);
-        const int64_t lengths[] = {random_below(random, capacity), random_below(random, capacity),
-                                   capacity - near, 1 - near, INT32_MAX - near,
-                                   random_size(random, INT32_MAX - 1), INT32_MIN};
+        const int64_t lengths[] = {random_below(random, capacity),
+                                   random_below(random, capacity),
+                                   capacity - near,
+                                   1 - near,
+                                   INT32_MAX - near,
+                                   random_size(random, INT32_MAX - 1),
+                                   INT32_MIN};
         sent(call, LENGTHS, 0)[b] = call->lengths[b] = (int32_t)RANDOM_CHOICE(random, lengths);
         for (int64_t i = 0; i < args->page_table_width; i++) {
-            const int64_t pages[] = {random_below(random, 1000), random_size(random, INT32_MAX - 1),
-                                     random_below(random, 1000), -1, INT32_MIN, INT32_MAX};
+            const int64_t pages[] = {random_below(random, 1000),
+                                     random_size(random, INT32_MAX - 1),
+                                     random_below(random, 1000),
+                                     -1,
+                                     INT32_MIN,
+                                     INT32_MAX};
             sent(call, TABLE, b)[i] = (int32_t)RANDOM_CHOICE(random, pages);
         }
     }
@@ -157,7 +166,8 @@ static void add_operands(advance_call *call, bool is_ragged) {
     const bool is_any = stand->how == MANNER_ANY;
     rig_add(stand, LENGTHS, (operand){"lengths", sizeof(int32_t), .width = args->batch});
     for (int i = 0; i < COUNT_OF(outputs); i++)
-        if (!is_any || !random_one_in(stand->random, 4)) rig_add(stand, NEW_LENGTHS + i, outputs[i]);
+        if (!is_any || !random_one_in(stand->random, 4))
+            rig_add(stand, NEW_LENGTHS + i, outputs[i]);
     call->new_lengths = is_any && random_one_in(stand->random, 2) ? LENGTHS : NEW_LENGTHS;
     if (is_ragged)
         rig_add(stand, OFFSETS,
@@ -173,7 +183,8 @@ static bool advance(subject *tested, const problem *posed, manner how, random_st
     tks_advance_args *args = &call.args;
     tks_advance_init(args, sizeof *args);
     args->batch = posed->width, args->ring = (posed->k & IS_RING) != 0;
-    args->tokens = random_one_in(random, 3) ? 1 : random_below(random, TKS_ATTENTION_MAX_TOKENS + 1);
+    args->tokens =
+        random_one_in(random, 3) ? 1 : random_below(random, TKS_ATTENTION_MAX_TOKENS + 1);
     args->rows = args->batch * args->tokens;
     if (posed->k & IS_RAGGED) args->rows = random_below(random, args->rows + 1);
     args->page_table_width = posed->k & IS_PAGED ? random_size(random, 9) : 0;

@@ -71,8 +71,8 @@ static problem pose_append(const planned_case *planned, bool quick, random_state
 static void solve_append(problem *posed, target *reference) {
     appending *all = posed->own;
     for (int side = CACHE_KEYS; side <= CACHE_VALUES; side++) {
-        all->stored[side] = storage_convert(reference, all->shape.type, all->inputs[side], all->type,
-                                            DISTINCT_ROWS, dim_of(all, side));
+        all->stored[side] = storage_convert(reference, all->shape.type, all->inputs[side],
+                                            all->type, DISTINCT_ROWS, dim_of(all, side));
     }
 }
 

@@ -184,9 +184,8 @@ static bool chain(const take *run) {
     unsigned char *expected = must_allocate(run->block, 1);
     memcpy(expected, run->tested->received, run->block);
     tks_graph *graph = NULL;
-    const bool passed =
-        repeat_chained(run, expected, NULL) &&
-        record(run, &graph) && repeat_chained(run, expected, graph);
+    const bool passed = repeat_chained(run, expected, NULL) && record(run, &graph) &&
+                        repeat_chained(run, expected, graph);
     tks_graph_destroy(graph);
     free(expected);
     return passed;
@@ -197,8 +196,7 @@ bool rig_run(rig *stand, const script *steps, void *call) {
     const bool is_any = stand->how == MANNER_ANY;
     const variant *way =
         &tested->variants[is_any ? random_below(stand->random, tested->variant_count) : 0];
-    const bool as_graph =
-        is_any && random_one_in(stand->random, 6) && way->exec.stream;
+    const bool as_graph = is_any && random_one_in(stand->random, 6) && way->exec.stream;
     subject_describe(tested, "; %s%s", way->name, as_graph ? ", as a graph" : "");
     if (stand->how == MANNER_CHAIN) subject_describe(tested, ", in a chain");
     for (int i = 0; i < MAX_OPERANDS; i++) operand_describe(&stand->operands[i], tested);

@@ -89,8 +89,8 @@ static unsigned char *draw_rows(tks_type type, int64_t count, int64_t dim, rando
 static void draw_options(tks_rope_args *options, random_state *random) {
     static const float scales[] = {1, 1, 1.1386294f, -0.25f};
     const int64_t dim = options->dim;
-    const int64_t parts[] = {TKS_WHOLE_HEAD, TKS_WHOLE_HEAD, dim, dim / 2, dim / 8 * 2,
-                             2 * random_below(random, dim / 2 + 1)};
+    const int64_t parts[] = {TKS_WHOLE_HEAD, TKS_WHOLE_HEAD, dim,
+                             dim / 2,        dim / 8 * 2,    2 * random_below(random, dim / 2 + 1)};
     options->rotary_dim = RANDOM_CHOICE(random, parts);
     options->interleaved = random_one_in(random, 2);
     options->scale = RANDOM_CHOICE(random, scales);
@@ -142,10 +142,9 @@ static void solve_rope(problem *posed, target *reference) {
     for (int side = 0; side < SIDES; side++) {
         all->exact[side] = must_allocate((size_t)(RESULTS * dim), sizeof(estimate));
         for (int n = 0; n < RESULTS; n++)
-            rope_exactly(&all->options,
-                         all->rows + n % DISTINCT_ROWS * blocks_bytes(all->options.type, dim),
-                         all->weights[side], all->positions[n / DISTINCT_ROWS],
-                         all->exact[side] + n * dim);
+            rope_exactly(
+                &all->options, all->rows + n % DISTINCT_ROWS * blocks_bytes(all->options.type, dim),
+                all->weights[side], all->positions[n / DISTINCT_ROWS], all->exact[side] + n * dim);
     }
 }
 
@@ -234,9 +233,9 @@ static bool judge_cache(const rope_call *call, int side) {
     const tks_kv_cache *shape = &call->shape;
     const bool is_keys = side == CACHE_KEYS;
     const int64_t count = is_keys ? RESULTS : DISTINCT_ROWS;
-    unsigned char *stored = storage_convert(
-        call->reference, shape->type, is_keys ? call->seen[KEYS].bits : all->values,
-        all->options.type, count, is_keys ? shape->key_dim : shape->value_dim);
+    unsigned char *stored =
+        storage_convert(call->reference, shape->type, is_keys ? call->seen[KEYS].bits : all->values,
+                        all->options.type, count, is_keys ? shape->key_dim : shape->value_dim);
     const size_t bytes = operand_row_bytes(&call->stand.operands[side]);
     bool passed = true;
     for (int64_t token = 0; token < call->tokens; token++)
@@ -257,7 +256,8 @@ static bool judge(void *opaque) {
 static tks_rope_args arguments_for(const rope_call *call, tks_kv_cache *cache) {
     const rig *stand = &call->stand;
     const operand *arrays = stand->operands;
-    const operand *q_out = &arrays[call->outputs[QUERIES]], *keys_out = &arrays[call->outputs[KEYS]];
+    const operand *q_out = &arrays[call->outputs[QUERIES]],
+                  *keys_out = &arrays[call->outputs[KEYS]];
     *cache = storage_bind(call->shape, stand, -1);
     const tks_kv_append_args append = storage_append_arguments(stand, cache, TKS_F32);
     tks_rope_args args = call->all->options;
@@ -268,7 +268,8 @@ static tks_rope_args arguments_for(const rope_call *call, tks_kv_cache *cache) {
     args.q = rig_address(stand, Q), args.q_out = rig_address(stand, call->outputs[QUERIES]);
     args.keys = append.keys, args.keys_out = rig_address(stand, call->outputs[KEYS]);
     args.values = append.values, args.slots = append.slots, args.slots_type = append.slots_type;
-    args.q_weight = rig_address(stand, Q_WEIGHT), args.keys_weight = rig_address(stand, KEYS_WEIGHT);
+    args.q_weight = rig_address(stand, Q_WEIGHT),
+    args.keys_weight = rig_address(stand, KEYS_WEIGHT);
     args.q_stride = operand_stride(&arrays[Q], 0);
     args.q_head_stride = operand_stride(&arrays[Q], 1);
     args.q_out_stride = operand_stride(q_out, 0), args.q_out_head_stride = operand_stride(q_out, 1);
@@ -316,15 +317,16 @@ static void add_tables(rope_call *call) {
 static void add_operands(rope_call *call) {
     const tks_rope_args *options = &call->all->options;
     rig *stand = &call->stand;
-    const int64_t drawn = stand->how == MANNER_ANY ? (int64_t)(random_bits(stand->random) >> 1) : -1;
+    const int64_t drawn =
+        stand->how == MANNER_ANY ? (int64_t)(random_bits(stand->random) >> 1) : -1;
     const bool has_q = drawn & 7, has_keys = !has_q || drawn >> 3 & 7;
     const bool has_cache = has_keys && drawn >> 6 & 3, is_in_place = !(drawn >> 8 & 1);
     call->outputs[QUERIES] = is_in_place ? Q : Q_OUT, call->outputs[KEYS] = KEYS_OUT;
     if (has_q) add_heads(call, Q, "q", options->heads);
     if (has_q && !is_in_place) add_heads(call, Q_OUT, "q_out", options->heads);
     if (has_cache)
-        call->slots = storage_add_cache(stand, &call->shape, call->tokens, options->type,
-                                        drawn >> 9 & 3);
+        call->slots =
+            storage_add_cache(stand, &call->shape, call->tokens, options->type, drawn >> 9 & 3);
     else if (has_keys)
         add_heads(call, NEW_KEYS, "keys", options->kv_heads);
     if (!has_keys || (has_cache && !(drawn >> 11 & 1))) return;

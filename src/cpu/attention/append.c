@@ -10,7 +10,8 @@ INLINE void convert_from(tks_type input_type, const void *input, tks_type type, 
                          int64_t width) {
     int64_t at = 0;
     for (; at + LANES <= width; at += LANES)
-        store_rounded(type, row, at, vf_load(tks_element(input, input_type, at), input_type), LANES);
+        store_rounded(type, row, at, vf_load(tks_element(input, input_type, at), input_type),
+                      LANES);
     if (at < width)
         store_rounded(type, row, at, vf_load_within(input, input_type, at, width), width - at);
 }
@@ -34,7 +35,8 @@ void PER_ISA(write_heads)(const tks_kv *cache, const tks_kv_side *side, tks_kv_p
                           const tks_heads *from, int64_t token) {
     for (int32_t head = 0; head < cache->kv_heads; head++) {
         const void *input = tks_head_address(from, token, head);
-        PER_ISA(write_row)(cache->type, tks_kv_row(side, place, head), from->type, input, side->dim);
+        PER_ISA(write_row)
+        (cache->type, tks_kv_row(side, place, head), from->type, input, side->dim);
     }
 }
 
@@ -45,7 +47,8 @@ static void append_range(const void *opaque, int64_t first, int64_t end, int64_t
         const tks_kv_place place = tks_place_to_append(job, token);
         if (place.page < 0) continue;
         PER_ISA(write_heads)(cache, &cache->keys, place, &job->keys, token);
-        if (job->values.data) PER_ISA(write_heads)(cache, &cache->values, place, &job->values, token);
+        if (job->values.data)
+            PER_ISA(write_heads)(cache, &cache->values, place, &job->values, token);
     }
 }
 

@@ -107,7 +107,8 @@ static void rotate_side(const tks_rope_job *job, const tks_rope_side *side, cons
         }
         rotate_head(job, by, x, y);
         if (side->to.data)
-            PER_ISA(write_row)(job->type, tks_head_address(&side->to, token, head), TKS_F32, y, dim);
+            PER_ISA(write_row)
+            (job->type, tks_head_address(&side->to, token, head), TKS_F32, y, dim);
         if (place.page < 0) continue;
         round_floats(job->type, y, dim);
         PER_ISA(write_row)(cache->type, tks_kv_row(&cache->keys, place, head), TKS_F32, y, dim);
@@ -125,7 +126,8 @@ static void rotate_range(const void *opaque, int64_t first, int64_t end, int64_t
         if (job->q.heads) rotate_side(job, &job->q, &by, token, nowhere);
         if (job->keys.heads) rotate_side(job, &job->keys, &by, token, place);
         if (place.page >= 0 && append->values.data)
-            PER_ISA(write_heads)(&append->cache, &append->cache.values, place, &append->values, token);
+            PER_ISA(write_heads)
+            (&append->cache, &append->cache.values, place, &append->values, token);
     }
 }
 

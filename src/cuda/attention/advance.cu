@@ -1,5 +1,5 @@
-// A thread takes a sequence. Only the threads of one block can clear all rows before any is written,
-// so a call with query offsets gets no more.
+// A thread takes a sequence. Only the threads of one block can clear all rows before any is
+// written, so a call with query offsets gets no more.
 #include "core/advance.h"
 #include "cuda/gpu.cuh"
 
@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kThreads = 128;
 
-__global__ __launch_bounds__(kMaxThreads) void advance_kernel(
-    const __grid_constant__ tks_advance_args args) {
+__global__
+__launch_bounds__(kMaxThreads) void advance_kernel(const __grid_constant__ tks_advance_args args) {
     await_predecessor();
     if (args.query_offsets) {
         for (int row = thread_id(); row < args.rows; row += block_threads())

@@ -1,7 +1,7 @@
 // The rotary embedding. A block takes some heads of one token, and a thread a piece of one head.
 //
-// The block works out each angle once. Its table of them and the heads meet in shared memory, at one
-// barrier, so any pairing finds its partners there, and all is read before anything is written.
+// The block works out each angle once. Its table of them and the heads meet in shared memory, at
+// one barrier, so any pairing finds its partners there, and all is read before anything is written.
 // Values are heads too, with nothing to turn.
 #include "core/rope.h"
 #include "cuda/gpu.cuh"
@@ -52,7 +52,8 @@ TKS_DEVICE void load_eight(const float *from, Piece &to) {
     load_four<F32>(reinterpret_cast<const unsigned *>(from) + 4, to + 4);
 }
 
-// `head` is in shared memory. In vectors, a piece is all rotary, and its halves have whole partners.
+// `head` is in shared memory. In vectors, a piece is all rotary, and its halves have whole
+// partners.
 template <bool kInVectors>
 TKS_DEVICE void rotate(const RopeParams &p, const Rotation &by, const float *head, int column,
                        Piece &x) {
@@ -84,7 +85,8 @@ __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ 
     __shared__ Partials partials[2]; // a block has no more teams of several warps
     const int64_t token = blockIdx.x / p.token_blocks;
     const int team = thread_id() >> p.team_bits, leader = team << p.team_bits;
-    const int number = static_cast<int>(blockIdx.x % p.token_blocks) * (kThreads >> p.team_bits) + team;
+    const int number =
+        static_cast<int>(blockIdx.x % p.token_blocks) * (kThreads >> p.team_bits) + team;
     const RopeSide &side =
         p.sides[(number >= p.sides[1].first_head) + (number >= p.sides[2].first_head)];
     const int head = number - side.first_head, column = (thread_id() - leader) * kPiece;
@@ -94,8 +96,9 @@ __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ 
                (tks_head_start(&array, token, head) + column) * p.element_bytes;
     };
     const tks_type cache_type = p.append.cache.type;
-    const int64_t in_slot = head * side.cache.head_bytes +
-                            (cache_type == TKS_Q8_0 ? codes_offset(column) : column * p.cache_bytes);
+    const int64_t in_slot =
+        head * side.cache.head_bytes +
+        (cache_type == TKS_Q8_0 ? codes_offset(column) : column * p.cache_bytes);
     const auto only_if = [&](const void *array, char *at) {
         return pinned(array && count > 0 ? at : nullptr);
     };
@@ -103,7 +106,8 @@ __global__ __launch_bounds__(kThreads) void rope_kernel(const __grid_constant__ 
     const char *const weight_at = only_if(side.weight, side.weight + column * p.weight_bytes);
     char *const to = only_if(side.to.data, piece_of(side.to));
     char *const first_slot = only_if(side.cache.data, side.cache.data + in_slot);
-    const int64_t page_bytes = pinned(side.cache.page_bytes), slot_bytes = pinned(side.cache.slot_bytes);
+    const int64_t page_bytes = pinned(side.cache.page_bytes),
+                  slot_bytes = pinned(side.cache.slot_bytes);
     const int rotary_dim = pinned(side.rotary_dim);
     const TeamSum<1> head_sum(partials[team % 2], 1 << p.team_bits, thread_id() - leader);
     if (weight_at) prefetch(weight_at);
@@ -161,8 +165,10 @@ bool takes_vectors(const RopeSide &side, const RopeParams &p) {
 tks_status run_rope(const tks_exec *exec, const tks_rope_job *job) {
     const tks_append_job &append = job->append;
     const auto side_of = [&](const tks_rope_side &side, tks_kv_side cache, int first_head) {
-        return RopeSide{side.from,  side.to,  cache,          static_cast<char *>(const_cast<void *>(side.weight)),
-                        first_head, job->dim, job->rotary_dim};
+        return RopeSide{side.from,      side.to,
+                        cache,          static_cast<char *>(const_cast<void *>(side.weight)),
+                        first_head,     job->dim,
+                        job->rotary_dim};
     };
     RopeParams p = {};
     p.append = append, p.heads = job->q.heads + job->keys.heads;
@@ -184,9 +190,8 @@ tks_status run_rope(const tks_exec *exec, const tks_rope_job *job) {
     p.scale = job->scale, p.inverse_dim = 1 / static_cast<float>(job->dim);
     p.epsilon = job->epsilon, p.weight_offset = job->weight_offset;
     p.is_interleaved = job->is_interleaved, p.has_norm = job->q.weight || job->keys.weight;
-    const bool in_vectors = std::all_of(p.sides, p.sides + 3, [&](const RopeSide &side) {
-        return takes_vectors(side, p);
-    });
+    const bool in_vectors = std::all_of(
+        p.sides, p.sides + 3, [&](const RopeSide &side) { return takes_vectors(side, p); });
     return launch(exec, in_vectors ? rope_kernel<true> : rope_kernel<false>,
                   {int64_t{job->tokens} * p.token_blocks, kThreads}, p);
 }

@@ -23,11 +23,13 @@ struct QuantizeParams {
 __global__ __launch_bounds__(kThreads) void quantize_kernel(QuantizeParams p) {
     const int steps = ceil_div(p.input.width, kStepWidth);
     const int64_t n = int64_t{blockIdx.x} * (kThreads / kWarp) + warp_id(), row = divide(n, steps);
-    const int step = static_cast<int>(n - row * steps), column = step * kStepWidth + lane_id() * kPiece;
+    const int step = static_cast<int>(n - row * steps),
+              column = step * kStepWidth + lane_id() * kPiece;
     if (row >= p.rows) return await_predecessor();
     const QuantizedLane mine =
         quantize_lane(fetch_activations(p.input, row, step, false), p.input.type);
-    if (column < p.input.width) store_quantized(p.output + row * p.output_stride + codes_offset(column), mine);
+    if (column < p.input.width)
+        store_quantized(p.output + row * p.output_stride + codes_offset(column), mine);
 }
 
 tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *args) {
