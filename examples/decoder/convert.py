@@ -41,7 +41,7 @@ _Q2_0: Any = 42  # newer than the gguf package's list
 
 
 def _q2_0(rows: Floats) -> numpy.ndarray[Any, Any]:
-    """Levels -1 to 2, times a scale of either sign: for each block, the best of some that are tried."""
+    """Levels -1 to 2, times a scale of either sign. Each block gets the best of eight tries."""
     blocks = rows.reshape(-1, 64)
     spread = numpy.sqrt((blocks**2).mean(1, keepdims=True)) + 1e-30
     least, scales = numpy.full_like(spread, numpy.inf), numpy.zeros_like(spread)

@@ -19,14 +19,14 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _write_for_llama_cpp(writer: gguf.GGUFWriter, tokenizer: Tokenizer, vocab: int) -> None:
-    """It reads only lists, and the name of a splitter: the one that cuts a probe in the same way."""
+    """It reads only lists, and a splitter's name: that of the one that cuts a probe alike."""
     model = json.loads(tokenizer.to_str())["model"]
-    tokens = [tokenizer.id_to_token(index) for index in range(vocab)]
-    types = [UNUSED if token is None else NORMAL for token in tokens]
+    known = [tokenizer.id_to_token(index) for index in range(vocab)]
+    types = [UNUSED if token is None else NORMAL for token in known]
     for index, added in tokenizer.get_added_tokens_decoder().items():
         if index < vocab:
             types[index] = CONTROL if added.special else USER_DEFINED
-    tokens = [token or f"[PAD{index}]" for index, token in enumerate(tokens)]
+    tokens = [token or f"[PAD{index}]" for index, token in enumerate(known)]
     merges = [" ".join(pair) for pair in model.get("merges", [])]
     words = tokenizer.pre_tokenizer.pre_tokenize_str(_PROBE) if tokenizer.pre_tokenizer else None
     for splitter in SPLITTERS if merges else ():

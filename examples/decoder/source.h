@@ -49,7 +49,7 @@ typedef struct source {
 } source;
 
 source *source_open_gguf(const char *path);
-source *source_open_random(const char *preset);
+source *source_open_random(const char *name);
 
 /* Every `period`-th layer is global, and with a period of 0 none. */
 static inline void config_alternate(config *shape, int64_t period) {

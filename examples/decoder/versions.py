@@ -1,7 +1,7 @@
 """Compares versions of a model: size, speed, KL and perplexity on a text, and an answer from each.
 
-A checkpoint stands for its full, 8-bit, 4-bit and 2-bit versions. A GGUF file stands for itself, and
-is the base for the others. Options that are not listed here go to the decoder.
+A checkpoint stands for its full, 8-bit, 4-bit and 2-bit versions. A GGUF file stands for itself,
+and is the base for the others. Options that are not listed here go to the decoder.
 
 python examples/decoder/versions.py --model f16.gguf --others q4_k_m.gguf distilled.gguf
 """
@@ -15,7 +15,7 @@ import shutil
 import sys
 import tempfile
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from vocabulary import Vocabulary
 
 KINDS = ("f16", "q8_0", "q4_0", "q2_0")
 TIMED_TOKENS = 128
-COLUMNS = {
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "MB": ("bytes", lambda size: f"{size / 1e6:.1f}"),
     "Tokens/s": ("tokens_per_second", "{:.0f}".format),
     "KL": ("kl_mean", "{:.4f}".format),

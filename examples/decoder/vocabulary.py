@@ -45,7 +45,7 @@ def _byte_pairs(vocab: dict[str, int], merges: list[str], splitter: str) -> Toke
 
 
 def _sentence_pieces(vocab: dict[str, int], scores: list[float], adds_space: bool) -> Tokenizer:
-    """SentencePiece joins the neighbours that make the best piece, so any split of one is a merge."""
+    """SentencePiece joins whichever neighbours make the best piece, so any split is a merge."""
     pairs = [
         (piece[:cut], piece[cut:])
         for piece in sorted(vocab, key=lambda piece: -scores[vocab[piece]])

@@ -50,7 +50,7 @@ def add_rms_norm(
     Args:
         residual: of x's shape, and any float dtype. The sum has that dtype too.
         after: the norm comes first: sum = rms_norm(x) + residual, and y is that sum.
-        next_weight: with `after`, y = rms_norm(sum, next_weight): all between two of Gemma's blocks.
+        next_weight: with `after`, y = rms_norm(sum, next_weight), as between Gemma's blocks.
         dtype: of y, as for `rms_norm`.
         out: `(None, residual)` updates the residual in place, and `(x, residual)` both.
     """

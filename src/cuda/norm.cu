@@ -102,7 +102,7 @@ template <Form kForm, class Way> class Share {
     template <class Prepare>
     TKS_DEVICE float find_inverse(const TeamSum<kPieces> &sum, Prepare prepare) {
         double totals[kPieces] = {};
-        float squares[kPieces];
+        float squares[kPieces] = {};
         each_round([&] {
             prepare();
 #pragma unroll
@@ -157,7 +157,8 @@ template <Form kForm, class Way> class Share {
         const tks_type type = type_of(rows);
 #pragma unroll
         for (int n = 0; n < kPieces; n++)
-            to[n].template fetch<kHeld>(from + bytes_of(type, ahead(n)), type, from ? count(n) : 0);
+            to[n].template fetch<kHeld>(from ? from + bytes_of(type, ahead(n)) : nullptr, type,
+                                        from ? count(n) : 0);
     }
 
     TKS_DEVICE void store(char *to, tks_type type) const {

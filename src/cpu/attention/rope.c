@@ -106,9 +106,8 @@ static void rotate_side(const tks_rope_job *job, const tks_rope_side *side, cons
             x = own;
         }
         rotate_head(job, by, x, y);
-        if (side->to.data)
-            PER_ISA(write_row)
-            (job->type, tks_head_address(&side->to, token, head), TKS_F32, y, dim);
+        void *output = side->to.data ? tks_head_address(&side->to, token, head) : NULL;
+        if (output) PER_ISA(write_row)(job->type, output, TKS_F32, y, dim);
         if (place.page < 0) continue;
         round_floats(job->type, y, dim);
         PER_ISA(write_row)(cache->type, tks_kv_row(&cache->keys, place, head), TKS_F32, y, dim);
@@ -125,9 +124,8 @@ static void rotate_range(const void *opaque, int64_t first, int64_t end, int64_t
         find_rotation(job, token, &by);
         if (job->q.heads) rotate_side(job, &job->q, &by, token, nowhere);
         if (job->keys.heads) rotate_side(job, &job->keys, &by, token, place);
-        if (place.page >= 0 && append->values.data)
-            PER_ISA(write_heads)
-            (&append->cache, &append->cache.values, place, &append->values, token);
+        if (place.page < 0 || !append->values.data) continue;
+        PER_ISA(write_heads)(&append->cache, &append->cache.values, place, &append->values, token);
     }
 }
 
