@@ -28,7 +28,7 @@ COPIES = False
 
 CANDIDATE_BLOCKS = 1 << 16
 CHECKED_OUTPUTS = 256
-WITH_MINIMUM = ("q4_1", "q2_k", "q4_k", "q5_k")
+WITH_MINIMUM = ("q4_1", "q5_1", "q2_k", "q4_k", "q5_k")
 # Quantizing the activations moves a product by up to 1%, and each peer does it in its own way.
 PEER_BUDGET = 0.02
 

@@ -17,12 +17,12 @@ typedef struct block_format {
 } block_format;
 
 static const block_format formats[WEIGHT_TYPES] = {
-    {TKS_Q2_0, 0, 0, 0},   {TKS_TQ1_0, 52, 0, 0},  {TKS_TQ2_0, 64, 0, 0},  {TKS_Q4_0, 0, 2, 0},
-    {TKS_Q4_1, 0, 2, 3},   {TKS_Q5_0, 0, 3, 0},    {TKS_Q8_0, 0, 6, 0},    {TKS_Q2_K, 80, 4, 1},
-    {TKS_Q3_K, 108, 5, 0}, {TKS_Q4_K, 0, 7, 3},    {TKS_Q5_K, 0, 7, 4},    {TKS_Q6_K, 208, 7, 0},
-    {TKS_IQ1_S, 0, 3, 0},  {TKS_IQ2_XXS, 0, 6, 0}, {TKS_IQ3_XXS, 0, 7, 0}, {TKS_IQ4_NL, 0, 6, 0},
-    {TKS_IQ4_XS, 0, 7, 0}, {TKS_MXFP4, 0, 2, 0},   {TKS_F16, 0, 0, 0},     {TKS_BF16, 0, 0, 0},
-    {TKS_F32, 0, 0, 0},
+    {TKS_Q2_0, 0, 0, 0},   {TKS_TQ1_0, 52, 0, 0}, {TKS_TQ2_0, 64, 0, 0},  {TKS_Q4_0, 0, 2, 0},
+    {TKS_Q4_1, 0, 2, 3},   {TKS_Q5_0, 0, 3, 0},   {TKS_Q5_1, 0, 3, 4},    {TKS_Q8_0, 0, 6, 0},
+    {TKS_Q2_K, 80, 4, 1},  {TKS_Q3_K, 108, 5, 0}, {TKS_Q4_K, 0, 7, 3},    {TKS_Q5_K, 0, 7, 4},
+    {TKS_Q6_K, 208, 7, 0}, {TKS_IQ1_S, 0, 3, 0},  {TKS_IQ2_XXS, 0, 6, 0}, {TKS_IQ3_XXS, 0, 7, 0},
+    {TKS_IQ4_NL, 0, 6, 0}, {TKS_IQ4_XS, 0, 7, 0}, {TKS_MXFP4, 0, 2, 0},   {TKS_F16, 0, 0, 0},
+    {TKS_BF16, 0, 0, 0},   {TKS_F32, 0, 0, 0},
 };
 
 tks_type weight_type(int64_t turn) { return formats[turn % WEIGHT_TYPES].type; }
@@ -88,7 +88,8 @@ static void set_scales(unsigned char *block, const block_format *format, scales_
     uint16_t scales[2] = {sign | some_magnitude(kind, exponent, random), sign};
     if (format->minimum_shift)
         scales[1] |= some_magnitude(kind, exponent + format->minimum_shift, random);
-    if (format->type == TKS_Q4_1) scales[1] ^= HALF_SIGN; /* added, where the others subtract */
+    const bool is_added = format->type == TKS_Q4_1 || format->type == TKS_Q5_1;
+    if (is_added) scales[1] ^= HALF_SIGN;
     if (kind >= SCALES_FINITE && random_one_in(random, 2)) scales[1] ^= HALF_SIGN;
     memcpy(block + format->scale_at, scales, (format->minimum_shift ? 2 : 1) * sizeof *scales);
 }

@@ -5,7 +5,7 @@
 #include "check/random.h"
 #include "cli.h"
 
-enum { WEIGHT_TYPES = 21 };
+enum { WEIGHT_TYPES = 22 };
 
 /* Every type that weights can have, round and round. */
 tks_type weight_type(int64_t turn);

@@ -54,6 +54,7 @@ enum {
     TKS_Q4_0 = 2,
     TKS_Q4_1 = 3,
     TKS_Q5_0 = 6,
+    TKS_Q5_1 = 7,
     TKS_Q8_0 = 8,
     TKS_Q2_K = 10,
     TKS_Q3_K = 11,

@@ -26,7 +26,8 @@ typedef int32_t tks_activation;
 enum {
     /* Quantized as by tks_quantize, which moves a product by about 0.5%, then integer dot products.
      * Error against exact arithmetic on the quantized activations: 2e-6. Types with a minimum
-     * (Q4_1, Q2_K, Q4_K, Q5_K) subtract two large sums if the activations' mean is not zero: 1e-4.
+     * (Q4_1, Q5_1, Q2_K, Q4_K, Q5_K) subtract two large sums if the activations' mean is not zero:
+     * 1e-4.
      *
      * The scales are f16. So a magnitude of 127 * 65520 or more acts like NaN, and 32 neighbours
      * that are all under 1e-3 lose precision, until under 4e-6 they are zeros. */

@@ -110,19 +110,32 @@ TKS_EVERYWHERE void tks_read_q4_0(tks_group *group, const uint8_t *block) {
     tks_take_nibbles(group, block + 2);
 }
 
-TKS_EVERYWHERE void tks_read_q4_1(tks_group *group, const uint8_t *block) {
+/* This minimum is added, where the K types subtract theirs. */
+TKS_EVERYWHERE void tks_set_scale_and_addend(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block), tks_set_minimum(group, block + 2);
-    group->min_factors[0] = group->min_factors[1] = -1; /* it is added */
+    group->min_factors[0] = group->min_factors[1] = -1;
+}
+
+TKS_EVERYWHERE void tks_read_q4_1(tks_group *group, const uint8_t *block) {
+    tks_set_scale_and_addend(group, block);
     tks_take_nibbles(group, block + 4);
+}
+
+TKS_EVERYWHERE void tks_take_fifth_bits(tks_group *group, const uint8_t *bits) {
+    for (int w = 0; w < 4; w++) {
+        const uint64_t own_bits = TKS_EIGHT(bits[w]) & UINT64_C(0x8040201008040201);
+        tks_add_codes(group, w, (own_bits + TKS_EIGHT(127)) >> 3 & TKS_EIGHT(16));
+    }
 }
 
 TKS_EVERYWHERE void tks_read_q5_0(tks_group *group, const uint8_t *block) {
     tks_set_scale(group, block);
-    tks_take_nibbles(group, block + 6);
-    for (int w = 0; w < 4; w++) {
-        const uint64_t own_bits = TKS_EIGHT(block[2 + w]) & UINT64_C(0x8040201008040201);
-        tks_add_codes(group, w, (own_bits + TKS_EIGHT(127)) >> 3 & TKS_EIGHT(16));
-    }
+    tks_take_nibbles(group, block + 6), tks_take_fifth_bits(group, block + 2);
+}
+
+TKS_EVERYWHERE void tks_read_q5_1(tks_group *group, const uint8_t *block) {
+    tks_set_scale_and_addend(group, block);
+    tks_take_nibbles(group, block + 8), tks_take_fifth_bits(group, block + 4);
 }
 
 TKS_EVERYWHERE void tks_read_q8_0(tks_group *group, const uint8_t *block) {
@@ -290,6 +303,7 @@ TKS_EVERYWHERE void tks_read_stored(tks_group *group, const tks_source *source, 
     case TKS_Q4_0:    tks_read_q4_0(group, at + 18 * index); break;
     case TKS_Q4_1:    tks_read_q4_1(group, at + 20 * index); break;
     case TKS_Q5_0:    tks_read_q5_0(group, at + 22 * index); break;
+    case TKS_Q5_1:    tks_read_q5_1(group, at + 24 * index); break;
     case TKS_Q8_0:    tks_read_q8_0(group, at + 34 * index); break;
     case TKS_IQ4_NL:  tks_read_iq4_nl(group, at + 18 * index); break;
     case TKS_MXFP4:   tks_read_mxfp4(group, at + 17 * index); break;

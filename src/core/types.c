@@ -20,6 +20,7 @@ static const type_facts known[] = {
     [TKS_Q4_0] = {"q4_0", 32, 18, true},
     [TKS_Q4_1] = {"q4_1", 32, 20, true},
     [TKS_Q5_0] = {"q5_0", 32, 22, true},
+    [TKS_Q5_1] = {"q5_1", 32, 24, true},
     [TKS_Q8_0] = {"q8_0", 32, 34, true},
     [TKS_Q2_K] = {"q2_k", 256, 84, true},
     [TKS_Q3_K] = {"q3_k", 256, 110, true},
@@ -37,7 +38,6 @@ static const type_facts known[] = {
     [TKS_I32] = {"i32", 1, 4, false},
     [TKS_I64] = {"i64", 1, 8, false},
     /* These are only named and measured, so that a file that has them can be read. */
-    [7] = {"q5_1", 32, 24, false},
     [9] = {"q8_1", 32, 36, false},
     [15] = {"q8_k", 256, 292, false},
     [17] = {"iq2_xs", 256, 74, false},

@@ -55,7 +55,7 @@ def llama_cpp(program, *words):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K_M", "Q4_0", "Q2_K"])
+@pytest.mark.parametrize("kind", ["Q8_0", "Q5_K_M", "Q4_K_M", "Q4_0", "Q2_K"])
 def test_perplexity_is_llama_cpps(full, tmp_path, place, kind):
     """llama-perplexity cuts a text into chunks, and scores the second half of each."""
     chunk, text, model = 512, tmp_path / "text.txt", tmp_path / "model.gguf"

@@ -45,7 +45,7 @@ def floats(*shape, dtype="f4"):
     return numpy.ones(shape, dtype)
 
 
-Q5_1 = numpy.zeros((64, 48), "u1"), gguf.GGMLQuantizationType.Q5_1
+NVFP4 = numpy.zeros((64, 36), "u1"), gguf.GGMLQuantizationType.NVFP4
 FILES = {
     'the architecture is "qwen35", but must be llama,': ({"general.architecture": "qwen35"}, {}),
     "qwen2.block_count": ({"qwen2.block_count": None}, {}),
@@ -53,7 +53,7 @@ FILES = {
     'rope.scaling.type is "longrope"': ({"qwen2.rope.scaling.type": "longrope"}, {}),
     "final_logit_softcapping is 30": ({"qwen2.final_logit_softcapping": 30.0}, {}),
     "blk.1.ffn_down.weight": ({}, {"blk.1.ffn_down.weight": None}),
-    "blk.0.attn_q.weight has type q5_1": ({}, {"blk.0.attn_q.weight": Q5_1}),
+    "blk.0.attn_q.weight has type nvfp4": ({}, {"blk.0.attn_q.weight": NVFP4}),
     "attn_k.weight is 64 x 64 x 1, but": ({}, {"blk.0.attn_k.weight": floats(64, 64)}),
     '"blk.0.attn_sinks.weight" has no place': ({}, {"blk.0.attn_sinks.weight": floats(4)}),
     "has type f16 and blk.0.ffn_up f32": (

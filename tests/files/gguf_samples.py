@@ -4,8 +4,8 @@ import math
 import struct
 from collections import namedtuple
 
-F32, Q5_1, Q8_0, Q2_0 = 0, 7, 8, 42
-BLOCKS = {F32: (1, 4), Q5_1: (32, 24), Q8_0: (32, 34), Q2_0: (64, 18)}
+F32, Q8_1, Q8_0, Q2_0 = 0, 9, 8, 42
+BLOCKS = {F32: (1, 4), Q8_1: (32, 36), Q8_0: (32, 34), Q2_0: (64, 18)}
 
 # In the order of their numbers, with struct's codes.
 VALUE_CODES = {

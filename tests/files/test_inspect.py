@@ -3,14 +3,14 @@
 import math
 import unittest
 
-from gguf_samples import EVERY_VALUE, Q5_1, Q8_0, gguf, tensor
+from gguf_samples import EVERY_VALUE, Q8_0, Q8_1, gguf, tensor
 from support import ProgramTest
 
 KEYS = {"general.architecture": ("string", "llama"), "general.name": ("string", "Tiny")}
 TENSORS = [
     tensor("norm", [64]),
     tensor("up", [64, 100], Q8_0),
-    tensor("old", [32, 2], Q5_1),
+    tensor("old", [32, 2], Q8_1),
     tensor("new", [16, 8], 99, bytes(32)),
     tensor("experts", [32, 4, 3], Q8_0),
 ]
@@ -22,18 +22,18 @@ GGUF version 3, 7.9 kB, 2 keys, 5 tensors, alignment 32
   tensor     type      width x rows              size
   "norm"     f32       64                       256 B
   "up"       q8_0      64 x 100                6.8 kB
-  "old"      q5_1      32 x 2                    48 B  unsupported
+  "old"      q8_1      32 x 2                    72 B  unsupported
   "new"      type 99   16 x 8                    32 B  unknown
   "experts"  q8_0      32 x 4 x 3               408 B
 
   type      tensors        weights       size   bits   share
-  q8_0            2           6784     7.2 kB   8.50   95.5%
+  q8_0            2           6784     7.2 kB   8.50   95.2%
   f32             1             64      256 B  32.00    3.4%
-  q5_1            1             64       48 B   6.00    0.6%  unsupported
+  q8_1            1             64       72 B   9.00    1.0%  unsupported
   type 99         1            128       32 B   2.00    0.4%  unknown
-  all             5           7040     7.5 kB   8.57  100.0%
+  all             5           7040     7.6 kB   8.60  100.0%
 
-Unsupported as weights: 2 tensors (80 B) of q5_1, type 99.
+Unsupported as weights: 2 tensors (104 B) of q8_1, type 99.
 """
 
 

@@ -13,7 +13,7 @@ import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "files"))
-from gguf_samples import F32, Q5_1, Q8_0, gguf, tensor
+from gguf_samples import F32, Q8_0, Q8_1, gguf, tensor
 
 FAULTY = sys.argv.pop()
 KEYS = {"general.architecture": ("string", "toy"), "toy.expert_used_count": ("u32", 2)}
@@ -23,7 +23,7 @@ LAYERS = [
     tensor("blk.0.attn_norm.weight", (32,)),
     tensor("blk.0.attn_q.weight", (32, 3), Q8_0),
     tensor("blk.1.attn_q.weight", (32, 3), Q8_0),
-    tensor("blk.1.attn_k.weight", (32, 3), Q5_1),
+    tensor("blk.1.attn_k.weight", (32, 3), Q8_1),
     tensor("blk.1.ssm_conv1d.weight", (4, 32), F32),
     tensor("blk.1.ffn_up_exps.weight", (32, 3, 8), Q8_0),
     tensor("blk.1.ffn_up_exps.bias", (3, 8), F32),

@@ -1,7 +1,7 @@
 /* The refusals of quantizing, packing, and the operations on packed weights. */
 #include "refusals.h"
 
-enum { BLOCK = 32, UNKNOWN_TYPE = 99, Q5_1 = 7 };
+enum { BLOCK = 32, UNKNOWN_TYPE = 99, Q8_1 = 9 };
 
 static const unsigned char zeros[1024];
 static const tks_weights *weights, *stack, *taller, *floats, *other_type;
@@ -50,7 +50,7 @@ static void dequantize_refusals(void) {
     BAD_SHAPE(dequantize, args.width = TKS_MAX_WIDTH + BLOCK, "width is 16777248");
     BAD_SHAPE(dequantize, args.output_type = TKS_I32, "output_type is 26");
     BAD_SHAPE(dequantize, args.output_stride = -31, "output_stride is -31");
-    REFUSES(dequantize, args.input_type = Q5_1, TKS_UNSUPPORTED, "input_type is q5_1");
+    REFUSES(dequantize, args.input_type = Q8_1, TKS_UNSUPPORTED, "input_type is q8_1");
     INVALID(dequantize, args.input = NULL, "input is null");
     INVALID(dequantize, args.output = odd_address(), "output is 0x");
 }
@@ -80,7 +80,7 @@ static void weights_refusals(void) {
     BAD_WEIGHTS(args.size = 8, false, invalid, "tks_weights_args.size is 8");
     BAD_WEIGHTS(args.width = 96, false, invalid, "a multiple of 64, the block of q2_0");
     BAD_WEIGHTS(args.type = UNKNOWN_TYPE, false, invalid, "type is 99, which is an unknown type");
-    BAD_WEIGHTS(args.type = Q5_1, false, TKS_UNSUPPORTED, "type is q5_1");
+    BAD_WEIGHTS(args.type = Q8_1, false, TKS_UNSUPPORTED, "type is q8_1");
     BAD_WEIGHTS(args.type = TKS_I32, false, TKS_UNSUPPORTED, "type is i32");
     BAD_WEIGHTS(args.rows = 0, false, invalid, "rows is 0");
     BAD_WEIGHTS(args.experts = TKS_MAX_EXPERTS + 1, false, invalid, "experts is 65537");

@@ -15,6 +15,7 @@ static const struct {
     {"q4_0", 2, TKS_Q4_0, 32, 18},
     {"q4_1", 3, TKS_Q4_1, 32, 20},
     {"q5_0", 6, TKS_Q5_0, 32, 22},
+    {"q5_1", 7, TKS_Q5_1, 32, 24},
     {"q8_0", 8, TKS_Q8_0, 32, 34},
     {"q2_k", 10, TKS_Q2_K, 256, 84},
     {"q3_k", 11, TKS_Q3_K, 256, 110},
@@ -73,7 +74,7 @@ bool test_types(void) {
     const tks_status invalid = TKS_INVALID_ARGUMENT;
     tks_type type = -1;
     size_t bytes = 77;
-    EXPECT(strcmp(tks_type_name(7), "q5_1") == 0 && tks_block_bytes(7) == 24);
+    EXPECT(strcmp(tks_type_name(9), "q8_1") == 0 && tks_block_bytes(9) == 36);
     EXPECT_ERROR(tks_type_from_name("q4", &type), invalid, "\"q4\" is an unknown type");
     EXPECT_ERROR(tks_type_from_name("q4_k_m", &type), invalid, "\"q4_k_m\"");
     EXPECT_ERROR(tks_type_from_name(NULL, &type), invalid, "name is null");

@@ -15,7 +15,7 @@ FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 SCALES = {
     **dict.fromkeys(["q2_0", "q4_0", "q5_0", "q8_0"], (0,)),
     **dict.fromkeys(["iq1_s", "iq2_xxs", "iq3_xxs", "iq4_nl", "iq4_xs"], (0,)),
-    **dict.fromkeys(["q4_1", "q4_k", "q5_k"], (0, 2)),
+    **dict.fromkeys(["q4_1", "q5_1", "q4_k", "q5_k"], (0, 2)),
     "q2_k": (80, 82),
     "q3_k": (108,),
     "q6_k": (208,),
@@ -23,7 +23,7 @@ SCALES = {
     "tq2_0": (64,),
     "mxfp4": (),
 }
-WITH_MINIMUM = {"q4_1", "q2_k", "q4_k", "q5_k"}
+WITH_MINIMUM = {"q4_1", "q5_1", "q2_k", "q4_k", "q5_k"}
 Q8_0_BUDGET, MINIMUM_BUDGET, FLOAT_BUDGET = 2e-6, 1e-4, 5e-4  # as in matvec.h
 GATES = {
     "silu": torch.nn.functional.silu,

@@ -41,7 +41,7 @@ ARRAYS = {
     "scores": [0.5, -2.0],
     "nested": [[["x"], ["y", "z"]], [[1, 2]]],
 }
-SHAPES = {"q4_k": (2, 3, 256), "q5_1": (3, 32), "f16": (3, 5), "bf16": (3, 5), "f32": (7,)}
+SHAPES = {"q4_k": (2, 3, 256), "iq3_s": (3, 256), "f16": (3, 5), "bf16": (3, 5), "f32": (7,)}
 
 
 def write(path, **options):
@@ -104,7 +104,7 @@ def test_refusals(path):
     write(path)
     model = tokstep.GGUF(path)
     for name, cause in [
-        ("q5_1", "'q5_1' is q5_1, which is not supported"),
+        ("iq3_s", "'iq3_s' is iq3_s, which is not supported"),
         ("f32", "'f32' has shape .* no matrix"),
         ("x", "no tensor"),
     ]:

@@ -65,6 +65,7 @@ typedef struct layout {
     X(q4_0,    TKS_Q4_0,    0, FIELDS, 4, 2, 1,   8,  15, .factors = NO_FACTORS)                   \
     X(q4_1,    TKS_Q4_1,    0, FIELDS, 4, 2, 1,   0,  15, .factors = NO_FACTORS)                   \
     X(q5_0,    TKS_Q5_0,    0, FIELDS, 5, 2, 1,  16,  31, .factors = NO_FACTORS)                   \
+    X(q5_1,    TKS_Q5_1,    0, FIELDS, 5, 2, 1,   0,  31, .factors = NO_FACTORS)                   \
     X(q8_0,    TKS_Q8_0,    0, FIELDS, 8, 2, 1, 128, 255, .factors = NO_FACTORS)                   \
     X(q2_k,    TKS_Q2_K,    0, FIELDS, 2, 8, 8,   0,   3, .factors = HALF_NIBBLES)                 \
     X(q3_k,    TKS_Q3_K,    0, FIELDS, 3, 8, 8,   4,   7, .factors = HALF_BYTES)                   \

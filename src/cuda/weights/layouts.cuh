@@ -74,9 +74,9 @@ inline tks_type layout_of(const tks_weights &weights) {
 }
 
 constexpr tks_type kLayouts[] = {
-    kPlanes,     TKS_Q2_0,   TKS_TQ2_0,  TKS_Q4_0,  TKS_Q4_1, TKS_Q5_0,  TKS_Q8_0,
-    TKS_Q2_K,    TKS_Q3_K,   TKS_Q4_K,   TKS_Q5_K,  TKS_Q6_K, TKS_IQ1_S, TKS_IQ2_XXS,
-    TKS_IQ3_XXS, TKS_IQ4_NL, TKS_IQ4_XS, TKS_MXFP4, TKS_F16,  TKS_BF16,  TKS_F32};
+    kPlanes,    TKS_Q2_0,   TKS_TQ2_0, TKS_Q4_0, TKS_Q4_1, TKS_Q5_0,  TKS_Q5_1,    TKS_Q8_0,
+    TKS_Q2_K,   TKS_Q3_K,   TKS_Q4_K,  TKS_Q5_K, TKS_Q6_K, TKS_IQ1_S, TKS_IQ2_XXS, TKS_IQ3_XXS,
+    TKS_IQ4_NL, TKS_IQ4_XS, TKS_MXFP4, TKS_F16,  TKS_BF16, TKS_F32};
 
 template <class Layout> struct Tag { using Type = Layout; };
 
@@ -99,6 +99,8 @@ template <class Action> __host__ __device__ auto with_layout(tks_type layout, Ac
         return action(Tag<Blocks<Integers<2, kUnsigned, 4>, HalfScales<1>, HalfMinimums>>{});
     case TKS_Q5_0:
         return action(Tag<Blocks<Integers<2, kSigned, 4, 1>, HalfScales<1>>>{});
+    case TKS_Q5_1:
+        return action(Tag<Blocks<Integers<2, kUnsigned, 4, 1>, HalfScales<1>, HalfMinimums>>{});
     case TKS_Q8_0:
         return action(Tag<Blocks<Integers<2, kSigned, 8>, HalfScales<1>>>{});
     case TKS_Q2_K:
