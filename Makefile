@@ -53,9 +53,8 @@ demo: all
 	@examples/data/demo "$(BUILD)/tokstep"
 
 # These two reach the script through the environment, so that any text survives make and the shell.
-given = $(if $(findstring command,$(origin $(1))),$(value $(1)))
-export FRONT_PROMPT = $(call given,PROMPT)
-export FRONT_MODEL = $(call given,MODEL)
+export FRONT_PROMPT = $(value PROMPT)
+export FRONT_MODEL = $(value MODEL)
 
 chat versions: all
 	@TOKSTEP_BUILD="$(abspath $(BUILD))" PYTHON="$(PYTHON)" examples/decoder/front $@.py \

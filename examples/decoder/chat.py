@@ -26,7 +26,18 @@ def parser_for(description: str, tokens: int) -> argparse.ArgumentParser:
     parser.add_argument("--prompt", default=PROMPT)
     parser.add_argument("--system", help="a system prompt, in place of the template's")
     parser.add_argument("-n", "--tokens", type=int, default=tokens, help="the longest answer")
+    parser.add_argument("--context", type=int, help="tokens that the cache holds")
+    parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json, in place of a file's own")
     return parser
+
+
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """Gives the options, and those that are left for the decoder."""
+    options, more = parser.parse_known_args()
+    for before, word in zip(["=", *more], more, strict=False):
+        if not word.startswith("-") and ("=" in before or not before.startswith("-")):
+            parser.error(f"put --prompt or --model before {word!r}")
+    return options, more
 
 
 def answer(
@@ -38,11 +49,12 @@ def answer(
 ) -> Iterator[str]:
     """The text, piece by piece. Afterwards `summary` holds the decoder's last line."""
     ids = words.encode_chat(options.prompt, options.system)
-    tokens = min(options.tokens, max(words.context - len(ids) + 1, 1))
-    stops = [f"--stop={token}" for token in words.stops]
+    tokens = min(options.tokens, max((options.context or words.context) - len(ids) + 1, 1))
+    limits = [f"--stop={token}" for token in words.stops]
+    limits += [] if options.context is None else [f"--context={options.context}"]
 
     def drawn() -> Iterator[int]:
-        for line in objects("decoder", model, "--tokens", tokens, *stops, *more, ids=ids):
+        for line in objects("decoder", model, "--tokens", tokens, *limits, *more, ids=ids):
             summary.update(line)
             yield from line.get("tokens", [])
 
@@ -52,8 +64,7 @@ def answer(
 def main() -> None:
     parser = parser_for(__doc__, tokens=256)
     parser.add_argument("--type", choices=TYPES, default="q8_0", help="to convert a checkpoint to")
-    parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json, in place of the file's")
-    options, more = parser.parse_known_args()
+    options, more = parse(parser)
     model = as_gguf(options.model, options.type)
     summary: dict[str, Any] = {}
     for text in answer(model, Vocabulary(model, options.tokenizer), options, more, summary):

@@ -28,6 +28,7 @@ Floats = numpy.ndarray[Any, numpy.dtype[numpy.float32]]
 TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q2_0")
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
+    "mistral": gguf.MODEL_ARCH.LLAMA,
     "mixtral": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
@@ -176,6 +177,8 @@ def _write_config(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     _require(config, dict.fromkeys(["quantization_config", "final_logit_softcapping"]))
     if config["model_type"] != "gemma3_text":
         _require(config, {"hidden_act": "silu"})
+        if config["model_type"] in ("mistral", "mixtral"):
+            _require(config, {"sliding_window": None})
         return
     writer.add_sliding_window(config["sliding_window"])
     kinds = [kind == "sliding_attention" for kind in config.get("layer_types") or []]

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy
-from chat import answer, parser_for
+from chat import answer, parse, parser_for
 from convert import as_gguf, is_gguf
 from programs import Refusal, objects, run_main
 from vocabulary import Vocabulary
@@ -92,13 +92,13 @@ def main() -> None:
     parser.add_argument("--text", type=Path, default=Path(__file__).with_name("text.txt"))
     parser.add_argument("--text-tokens", type=int, default=1024, help="the most that are scored")
     parser.add_argument("--json", action="store_true", help="one object for each version")
-    options, more = parser.parse_known_args()
+    options, more = parse(parser)
     text = read_text(options.text)
     own = () if is_gguf(options.model) else KINDS
     models = [(kind, as_gguf(options.model, kind)) for kind in own]
     for source in options.others if own else [options.model, *options.others]:
         models.append((Path(source).name.removesuffix(".gguf"), as_gguf(source, KINDS[0])))
-    vocabularies = [Vocabulary(model) for _, model in models]
+    vocabularies = [Vocabulary(model, options.tokenizer) for _, model in models]
     base = vocabularies[0]
     ids = base.encode(text)[: max(min(options.text_tokens, base.context), 0)]
     if len(ids) < 2:

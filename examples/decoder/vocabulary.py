@@ -95,7 +95,9 @@ class Vocabulary:
         try:
             whole = tokenizer_file.read_text("utf-8-sig") if tokenizer_file else whole
             self.tokenizer = Tokenizer.from_str(whole) if whole else tokenizer_from(own)
-        except (Refusal, OSError):
+        except Refusal as refusal:
+            raise Refusal(f"{model}: {refusal}") from None
+        except OSError:
             raise
         except Exception as error:  # which is all that `tokenizers` raises
             raise Refusal(f"{tokenizer_file or model}: a bad tokenizer: {error!r}") from None
@@ -151,7 +153,15 @@ class Vocabulary:
 
     def stream(self, ids: Iterable[int]) -> Iterator[str]:
         """A character that takes several tokens comes out whole, with the last of them."""
-        decoder = decoders.DecodeStream(skip_special_tokens=False)
+        # A decoder may strip a text's first space, so each piece is decoded behind a letter.
+        letter = self.tokenizer.encode("a", add_special_tokens=False).ids
+        skipped = len(self.tokenizer.decode(letter))
+        waiting: list[int] = []
+        text = ""
         for token in ids:
-            if token not in self.stops and (text := decoder.step(self.tokenizer, token)):
+            waiting += [] if token in self.stops else [token]
+            text = self.tokenizer.decode(letter + waiting, skip_special_tokens=False)[skipped:]
+            if not text.endswith("\ufffd"):
                 yield text
+                waiting, text = [], ""
+        yield text

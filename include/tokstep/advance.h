@@ -10,7 +10,7 @@
  *
  * A negative length counts as 0, and lengths and positions stop at INT32_MAX. The slot is -1, to
  * which nothing is appended, if the position is past the capacity and that is no ring, if its page
- * is negative, or if the slot does not fit its type. The length goes on counting then, so the host
+ * is negative, or if the slot does not fit its type. That does not stop the length, so the host
  * can tell. A row of no sequence gets position 0 and slot -1.
  *
  * Pointers are to device memory and need only their element's alignment. Each output may be null,

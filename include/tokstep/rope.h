@@ -17,8 +17,8 @@
  * On one back end and instruction set, a head's results have the same bits whatever the other heads
  * and tokens, any address or stride, or the thread count.
  *
- * Error against exact arithmetic, before the rounding: 2e-6 of the pair's length, for angles up to
- * 2^30. NaN and infinities stay within their pair, or with a norm their head.
+ * Error against exact arithmetic, before the rounding: 2e-6 of the turned pair's length, for angles
+ * up to 2^30. NaN and infinities stay within their pair, or with a norm their head.
  *
  * Pointers are to device memory and need only their element's alignment. An output may be its own
  * input, with the same strides. Otherwise it overlaps nothing.

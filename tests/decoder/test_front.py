@@ -13,7 +13,7 @@ import pytest
 import tokenizers
 import torch
 from programs import BUILD, Refusal, objects
-from running import ROOT, TEXT
+from running import ROOT, TEXT, drawn
 from tiny_checkpoints import tiny_tokenizer
 from vocabulary import Vocabulary, tokenizer_from
 
@@ -54,6 +54,14 @@ def test_a_stream_keeps_characters_whole(tiny):
     words = Vocabulary(tiny.gguf("llama"))
     pieces = list(words.stream(words.encode("né 😀!")))
     assert "".join(pieces) == "né 😀!" and "😀" in pieces
+
+
+def test_a_stream_survives_bytes_that_are_no_character(tiny):
+    words = Vocabulary(tiny.gguf("llama"))
+    tokens = ["a", "b", "▁", "▁b", "<0x0A>", "<0xC3>", "<0xA9>"]
+    words.tokenizer = tokenizer_from({"model": "llama", "tokens": tokens, "scores": [0] * 7})
+    words.stops = []
+    assert "".join(words.stream([4, 5, 3, 5, 6, 5])) == "\n\ufffd bé\ufffd"
 
 
 def test_a_template_cannot_run_code(tiny):
@@ -135,18 +143,32 @@ def test_chat_says_what_transformers_does(tiny, script):
     expected = tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :]).removesuffix("</s>")
     words = "--prompt", "the cat", "-n", 20, "--type", "f32", "--cache", "f32"
     done = script("chat.py", "--model", tiny.checkpoint("qwen2"), *words)
-    assert done.stdout.decode()[:-1] == expected.rstrip("\ufffd") != "", done.stderr
+    assert done.stdout.decode()[:-1] == expected != "", done.stderr
 
 
 def test_chat_passes_a_refusal_on(tiny, script):
     for words, message in [
         (["--model", "missing.gguf"], b"missing.gguf: cannot open"),
+        (["What is 2+2?"], b"put --prompt or --model before"),
         (["--model", "no such thing"], b"no checkpoint's folder"),
         (["--model", tiny.gguf("qwen2"), "--prompt", "x y " * 200], b"context overflow"),
         (["--model", tiny.gguf("qwen2"), "--top-p", 3], b"--top-p"),
     ]:
         done = script("chat.py", *words)
         assert done.returncode == 2 and message in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_make_chat_installs_what_it_needs(tiny):
+    """From an interpreter outside any environment, with a prompt that a shell would spoil."""
+    prompt, model = '-it\'s "$(the)" $cat', tiny.gguf("qwen2")
+    given = f"BUILD={BUILD}", f"PYTHON={sys.base_prefix}/bin/python3", f"MODEL={model}"
+    command = ["make", "-s", "-o", "all", "chat", *given, f"PROMPT={prompt}", "ARGS=--context 70"]
+    plain = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
+    shown = subprocess.run(command, cwd=ROOT, env=plain, stdout=subprocess.PIPE, check=True).stdout
+    words = Vocabulary(model)
+    ids = words.encode_chat(prompt)
+    (tokens,) = drawn(model, [ids], "-n", 71 - len(ids), "--stop", 1)
+    assert shown.decode() == "".join(words.stream(tokens)) + "\n" and len(tokens) > 9
 
 
 def test_versions(tiny, script, tmp_path):

@@ -45,6 +45,7 @@ MODELS = {
             },
         },
     ),
+    "mistral": ("mistral", {"sliding_window": None, "head_dim": 24}),
     "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3", {"head_dim": 32, "rope_parameters": {"rope_type": "yarn", **STRETCHED}}),
