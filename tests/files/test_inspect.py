@@ -17,7 +17,7 @@ TENSORS = [
 
 TABLE = """\
 "Tiny", architecture "llama"
-GGUF version 3, 7.9 kB, 2 keys, 5 tensors, alignment 32
+GGUF version 3, 8.0 kB, 2 keys, 5 tensors, alignment 32
 
   tensor     type      width x rows              size
   "norm"     f32       64                       256 B
@@ -60,12 +60,12 @@ class Inspect(ProgramTest):
             model,
             {"kind": "model", "file": "input", "name": "Tiny", "architecture": "llama"}
             | {"version": 3, "shards": 1, "alignment": 32, "data_offset": 352, "keys": 2}
-            | {"tensors": 5, "unsupported_tensors": 2, "elements": 7040, "bytes": 7544}
+            | {"tensors": 5, "unsupported_tensors": 2, "elements": 7040, "bytes": 7568}
             | {"file_bytes": len(content)},
         )
         self.assertEqual(
             rest[3],
-            {"kind": "tensor", "name": "new", "shape": [16, 8], "shard": 0, "offset": 7488}
+            {"kind": "tensor", "name": "new", "shape": [16, 8], "shard": 0, "offset": 7520}
             | {"type": None, "type_id": 99, "elements": 128, "bytes": 32, "supported": False},
         )
         self.assertEqual(

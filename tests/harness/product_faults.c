@@ -100,7 +100,10 @@ tks_status faulty_matvec(const tks_exec *exec, tks_matvec_args args) {
 
     const tks_status status = __real_tks_matvec(exec, &args);
 
-    if (fault_is("one_ulp") && args.y_type != TKS_F32) *(uint16_t *)args.y ^= 1;
+    /* In every token, so that only the budget can catch it. */
+    for (int64_t token = 0; token < args.tokens && args.y_type != TKS_F32; token++)
+        if (fault_is("one_ulp"))
+            ((uint16_t *)args.y)[token * step_of(args.y_stride, info.rows)] ^= 1;
     if (args.y_type != TKS_F32) return status;
     float *y = args.y;
     if (fault_is("fills_last_tile") && info.rows % 16 && args.tokens == 1) y[info.rows] = 0;
