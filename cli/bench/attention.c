@@ -22,6 +22,7 @@ static const char *const fused_names[] = {
     "attention/b1/h4-kv1-d256/512/f16/capacity32768",
     "attention/b1/h32-kv8-d128/1024/f16/capacity131072",
     "attention/b1/h4-kv1-d256/8288/f16/window512-ring",
+    "attention/b1/h32-kv8-d128/8288/f16",
     "attention/b1/h32-kv8-d128/8192/f16/head_major",
     "attention/b1/h32-kv8-d128/8192/bf16",
     "attention/b1/h32-kv8-d64/8192/f16",

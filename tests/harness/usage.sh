@@ -34,7 +34,7 @@ lists "route/1x256/k8 route/2x8/k2/f16/sigmoid-groups4-top2" route/1x256/k8 \
 lists "experts/2x256/ff32/e4-k2/q4_k/float-down_q8_0" experts/2x256/ff32/k2-e4/q4_k/down_Q8_0-float
 lists attention/b2/h4-kv2-d64/100/f16/tokens2-page16 attention/b2/h4-kv2-d64/100/F16/page16-tokens2
 [ "$("$tokstep" bench --list topk | wc -l)" -eq 10 ] || fail "topk also means topk_merge"
-[ "$("$tokstep" bench --list | wc -l)" -eq 149 ] || fail "bench does not list its 149 cases"
+[ "$("$tokstep" bench --list | wc -l)" -eq 150 ] || fail "bench does not list its 150 cases"
 
 expect 0 '^Usage: tokstep bench' "$tokstep" bench --help
 for shape in sort topk/8x32000 topk/8x-5/k1 softmax/8x9/k2 softmax/8x9/f64 softmax/8x9f32 \

@@ -109,6 +109,11 @@ class LaunchPlan {
     static constexpr int kRingBytes = 64 * 1024;
     static constexpr int kReservedBytes = 1024; // the system's, in every block
 
+    // A stream with one cluster takes as long as the next power of two of tiles would. Where a
+    // block could get more than this many, streams get two, though some blocks then share a
+    // multiprocessor.
+    static constexpr int kMaxLoneTiles = 16;
+
     void set_columns(int most) {
         const int columns = std::min(p_.job.tokens * p_.job.group, most);
         p_.columns = columns, p_.by_columns = Divisor(columns), p_.pair_bits = pair_bits(columns);
@@ -153,8 +158,11 @@ class LaunchPlan {
         const int parts =
             tiles_ <= kPatience << bits && mode_ != Mode::kScores ? 1 : ceil_div(tiles_, 1 << bits);
         p_.cluster_bits = bits, p_.slice_cells = Slice::most_cells(cells(), bits);
-        p_.clusters = static_cast<int>(std::min<int64_t>(resident(bits), int64_t{streams} * parts));
-        p_.by_aimed_blocks = Divisor(resident(bits) << bits);
+        int clusters = resident(bits);
+        if (bits > 0 && tiles_ > kMaxLoneTiles << bits)
+            clusters = std::max(clusters, std::min(2 * streams, most_blocks(gpu_) >> bits));
+        p_.clusters = static_cast<int>(std::min<int64_t>(clusters, int64_t{streams} * parts));
+        p_.by_aimed_blocks = Divisor(clusters << bits);
         p_.looks_ahead = bits > 1;
         // Few blocks may each have more under way. Two on a multiprocessor need a tile and a half.
         ring_bytes_ = p_.looks_ahead ? kRingBytes + kRingBytes / 4 : kRingBytes;
