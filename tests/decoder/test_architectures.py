@@ -22,8 +22,14 @@ def test_logits_match_transformers(tiny, device, name):
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "qwen3moe", "gemma3"])
 def test_replayed_steps_draw_what_transformers_does(tiny, device, name):
-    (got,) = drawn(tiny.gguf(name), [IDS[:5]], "-n", 40, "--device", device, "--cache", "f32")
-    assert got == expected_logits(tiny.model(name), IDS[:5] + got)[4:-1].argmax(-1).tolist()
+    options = ["--device", device, "--cache", "f32"]
+    (got,) = drawn(tiny.gguf(name), [IDS[:5]], "-n", 40, *options)
+    own = logits(tiny.gguf(name), [IDS[:5] + got], *options)[4:-1]
+    expected = expected_logits(tiny.model(name), IDS[:5] + got)[4:-1]
+    assert got == own.argmax(-1).tolist()
+    # CUDA rounds activations to f16, which can swap two leaders that all but tie. A CPU may not.
+    excused = device.startswith("cuda") & (divergences(expected, own) < 1e-4)
+    assert (excused | (got == expected.argmax(-1))).all()
 
 
 @pytest.mark.parametrize(
