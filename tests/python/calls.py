@@ -29,7 +29,9 @@ WEIGHT_CALLS = {
     "matvec": lambda w, x, ids, **options: tokstep.matvec(w, x, **options),
     "ahead": lambda w, x, ids, **options: tokstep.matvec(w, tokstep.quantize(x), **options),
     "normed": lambda w, x, ids, **options: tokstep.rms_norm(x, dtype="q8_0", **options),
-    "rope": lambda w, x, ids, **options: tokstep.rope(x[..., None, :], ids, [1, 0.1], **options),
+    "rope": lambda w, x, ids, **options: tokstep.rope(
+        x[..., None, :], ids, x.reshape(-1)[:2], **options
+    ),
     "fused": lambda w, x, ids, **options: tokstep.matvec(
         w, x, activation="float", gate=w, gate_function="gelu_tanh", residual=x[..., :40], **options
     ),

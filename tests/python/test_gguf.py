@@ -54,7 +54,7 @@ def write(path, **options):
     writer.add_key_value("raw", b"a\xff", gguf.GGUFValueType.STRING)
     for kind, shape in SHAPES.items():
         written[kind] = (
-            random_blocks(kind, *shape) if kind in tokstep.TYPES else numpy.ones((3, 24), "u1")
+            random_blocks(kind, *shape) if kind in tokstep.TYPES else numpy.ones((3, 110), "u1")
         )
         writer.add_tensor(kind, written[kind], raw_dtype=gguf_type(kind))
     writer.write_header_to_file()

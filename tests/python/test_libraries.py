@@ -111,7 +111,7 @@ def check_weights(place, wrap, unwrap):
     arrays = (
         random_blocks("q4_0", 40, 64),
         torch.randn(2, 3, 64).half().numpy(),
-        numpy.eye(3, dtype="i"),
+        numpy.eye(2, 3, dtype="i"),
     )
     ours = [wrap(array) for array in arrays]
     got = results(*ours)
