@@ -151,6 +151,7 @@ TKS_EVERYWHERE int64_t tks_head_start(const tks_heads *array, int64_t row, int32
     return row * array->stride + head * array->head_stride;
 }
 
+/* For the host, from which nvcc would not let it call the above. */
 static inline void *tks_head_address(const tks_heads *array, int64_t row, int32_t head) {
     return tks_element(array->data, array->type, row * array->stride + head * array->head_stride);
 }

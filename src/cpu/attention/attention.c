@@ -94,8 +94,7 @@ static void write_results(const band *of, partial_sums *whole) {
         float *sums = whole->sums + i * padded(dim);
         /* An empty leaf turns -0 into 0, so that is done to all. */
         for (int64_t at = 0; at < dim; at++) sums[at] = (float)(sums[at] * factor + 0.0);
-        void *out = tks_element(job->out.data, job->out.type,
-                                tks_head_start(&job->out, query->row, query->head));
+        void *out = tks_head_address(&job->out, query->row, query->head);
         for (int64_t at = 0; at < dim; at += LANES)
             WITH_TYPE(job->out.type, store_rounded, out, at, vf_load(sums + at, TKS_F32),
                       min_i64(LANES, dim - at));

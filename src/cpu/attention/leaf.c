@@ -43,8 +43,7 @@ void PER_ISA(begin_band)(band *of) {
     const int64_t dim = of->job->cache.keys.dim;
     find_rows(of, of->first_leaf, &of->rows[of->first_leaf & 1]);
     for (int64_t i = 0; of->stages & SCORES && i < of->queries; i++) {
-        const void *from =
-            tks_element(q->data, q->type, tks_head_start(q, of->each[i].row, of->each[i].head));
+        const void *from = tks_head_address(q, of->each[i].row, of->each[i].head);
         float *to = of->scratch->q[i];
         for (int64_t at = 0; at < dim; at += LANES)
             vf_store(to + at, TKS_F32, WITH_TYPE(q->type, load_within, from, at, dim));
