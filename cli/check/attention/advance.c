@@ -37,8 +37,6 @@ static void describe_advance(const problem *posed, char *text, size_t capacity) 
              posed->k & IS_RING ? ", ring" : "");
 }
 
-static bool has(const advance_call *call, int index) { return call->stand.operands[index].name; }
-
 static int32_t *sent(const advance_call *call, int index, int64_t row) {
     return rig_input(&call->stand, index, row, 0, 0);
 }
@@ -82,7 +80,7 @@ static void fill(void *opaque, int round) {
             sent(call, TABLE, b)[i] = (int32_t)RANDOM_CHOICE(random, pages);
         }
     }
-    if (has(call, OFFSETS)) draw_offsets(call);
+    if (rig_has(&call->stand, OFFSETS)) draw_offsets(call);
 }
 
 static int64_t saturated(int64_t value) { return value < INT32_MAX ? value : INT32_MAX; }
@@ -91,14 +89,15 @@ static int64_t right_slot(const advance_call *call, int64_t sequence, int64_t po
     const tks_advance_args *args = &call->args;
     if (args->ring) position %= capacity_of(args);
     if (position >= capacity_of(args)) return -1;
-    const int64_t page =
-        has(call, TABLE) ? sent(call, TABLE, sequence)[position / args->page_slots] : sequence;
+    const int64_t page = rig_has(&call->stand, TABLE)
+                             ? sent(call, TABLE, sequence)[position / args->page_slots]
+                             : sequence;
     const int64_t slot = page * args->page_slots + position % args->page_slots;
     return page >= 0 && (args->slots_type == TKS_I64 || slot <= INT32_MAX) ? slot : -1;
 }
 
 static bool holds(const advance_call *call, int index, const int64_t *right) {
-    if (!has(call, index)) return true;
+    if (!rig_has(&call->stand, index)) return true;
     const operand *array = &call->stand.operands[index];
     const void *got = rig_claim(&call->stand, index, 0, 0, 0);
     for (int64_t i = 0; i < array->width; i++) {
@@ -118,7 +117,7 @@ static bool judge(void *opaque) {
     int64_t *positions = lengths + args->batch, *slots = positions + args->rows;
     for (int64_t row = 0; row < args->rows; row++) slots[row] = -1;
     for (int64_t b = 0; b < args->batch; b++) {
-        const int32_t *offsets = has(call, OFFSETS) ? sent(call, OFFSETS, 0) : NULL;
+        const int32_t *offsets = rig_has(&call->stand, OFFSETS) ? sent(call, OFFSETS, 0) : NULL;
         const int64_t first = offsets ? offsets[b] : b * args->tokens;
         const int64_t end = offsets ? offsets[b + 1] : first + args->tokens;
         const bool has_rows = first >= 0 && end <= args->rows && end - first <= args->tokens;
@@ -142,7 +141,7 @@ static tks_advance_args arguments_for(const advance_call *call) {
     args.positions = rig_address(stand, POSITIONS), args.slots = rig_address(stand, SLOTS);
     args.query_offsets = rig_address(stand, OFFSETS), args.page_table = rig_address(stand, TABLE);
     args.page_table_stride = operand_stride(&stand->operands[TABLE], 0);
-    if (!has(call, OFFSETS)) args.rows = TKS_DENSE;
+    if (!rig_has(&call->stand, OFFSETS)) args.rows = TKS_DENSE;
     return args;
 }
 

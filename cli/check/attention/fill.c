@@ -104,7 +104,7 @@ static void fill_offsets(const scene_call *call, int32_t *offsets) {
 }
 
 static void *input_or_null(const scene_call *call, int index) {
-    return call->stand.operands[index].name ? rig_input(&call->stand, index, 0, 0, 0) : NULL;
+    return rig_has(&call->stand, index) ? rig_input(&call->stand, index, 0, 0, 0) : NULL;
 }
 
 void call_fill(void *opaque, int round) {

@@ -82,7 +82,7 @@ static bool judge_token(const scene_call *call, const member *one, int32_t t) {
     query at = {call, one, whole, one->first_token + t, .row = one->first_row + t};
     at.seen = scene_seen(call->all, whole, at.token);
     const float *lses =
-        call->stand.operands[LSE].name ? rig_claim(&call->stand, LSE, at.row, 0, 0) : NULL;
+        rig_has(&call->stand, LSE) ? rig_claim(&call->stand, LSE, at.row, 0, 0) : NULL;
     for (at.head = 0; at.head < call->all->heads; at.head++) {
         at.index = (int64_t)at.token * call->all->heads + at.head;
         if (!judge_query(&at, lses)) return false;

@@ -142,7 +142,7 @@ static bool judge(void *opaque) {
         if (!record_accepts(call->outs_seen, own, rig_claim(stand, OUT, row, 0, 0), &out,
                             "an earlier call", errors))
             return subject_fail(stand->tested, "out of row %d: %s", (int)row, errors->reason);
-        if (stand->operands[LSE].name &&
+        if (rig_has(stand, LSE) &&
             !record_accepts(call->lses_seen, own, rig_claim(stand, LSE, row, 0, 0), &lse,
                             "an earlier call", errors))
             return subject_fail(stand->tested, "lse of row %d: %s", (int)row, errors->reason);

@@ -40,6 +40,8 @@ rig rig_create(subject *tested, manner how, random_state *random);
 void rig_add(rig *stand, int index, operand array);
 void rig_add_dense(rig *stand, int index, operand array);
 
+static inline bool rig_has(const rig *stand, int index) { return stand->operands[index].name; }
+
 /* On the device; null for an operand that was not added. */
 void *rig_address(const rig *stand, int index);
 

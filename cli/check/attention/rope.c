@@ -166,8 +166,6 @@ static void release_rope(problem *posed) {
     for (int side = 0; side < SIDES; side++) free(all->weights[side]), free(all->exact[side]);
 }
 
-static bool has(const rope_call *call, int index) { return call->stand.operands[index].name; }
-
 static int64_t heads_in(const rope_call *call, int index) {
     return call->stand.operands[index].counts[1];
 }
@@ -187,7 +185,7 @@ static void fill_heads(const rope_call *call, int index, const unsigned char *ro
 }
 
 static void fill_whole(const rope_call *call, int index, const void *from) {
-    if (has(call, index))
+    if (rig_has(&call->stand, index))
         memcpy(rig_input(&call->stand, index, 0, 0, 0), from,
                operand_row_bytes(&call->stand.operands[index]));
 }
@@ -204,7 +202,8 @@ static void fill(void *opaque, int round) {
     for (int64_t token = 0; token < call->tokens; token++)
         rig_set_id(&call->stand, POSITIONS, token,
                    all->positions[result_of(call, token, 0) / DISTINCT_ROWS]);
-    if (has(call, NEW_SLOTS)) storage_draw_slots(&call->stand, &call->shape, call->slots);
+    if (rig_has(&call->stand, NEW_SLOTS))
+        storage_draw_slots(&call->stand, &call->shape, call->slots);
 }
 
 static bool judge_side(const rope_call *call, int side) {
@@ -249,8 +248,8 @@ static bool judge_cache(const rope_call *call, int side) {
 static bool judge(void *opaque) {
     const rope_call *call = opaque;
     return judge_side(call, QUERIES) && judge_side(call, KEYS) &&
-           (!has(call, NEW_SLOTS) || judge_cache(call, CACHE_KEYS)) &&
-           (!has(call, NEW_VALUES) || judge_cache(call, CACHE_VALUES));
+           (!rig_has(&call->stand, NEW_SLOTS) || judge_cache(call, CACHE_KEYS)) &&
+           (!rig_has(&call->stand, NEW_VALUES) || judge_cache(call, CACHE_VALUES));
 }
 
 static tks_rope_args arguments_for(const rope_call *call, tks_kv_cache *cache) {
@@ -261,7 +260,7 @@ static tks_rope_args arguments_for(const rope_call *call, tks_kv_cache *cache) {
     *cache = storage_bind(call->shape, stand, -1);
     const tks_kv_append_args append = storage_append_arguments(stand, cache, TKS_F32);
     tks_rope_args args = call->all->options;
-    args.tokens = call->tokens, args.cache = has(call, NEW_SLOTS) ? cache : NULL;
+    args.tokens = call->tokens, args.cache = rig_has(&call->stand, NEW_SLOTS) ? cache : NULL;
     args.heads = heads_in(call, Q), args.kv_heads = heads_in(call, NEW_KEYS);
     args.positions = rig_address(stand, POSITIONS);
     args.frequencies = rig_address(stand, FREQUENCIES);
@@ -343,9 +342,10 @@ static bool rotate(rope_call call, subject *tested, int64_t tokens, manner how,
     add_operands(&call);
     add_tables(&call);
     tested->call[0] = '\0';
-    subject_describe(tested, "%d tokens%s%s%s%s", (int)tokens, has(&call, Q) ? "" : ", no q",
-                     has(&call, NEW_KEYS) ? "" : ", no keys",
-                     has(&call, NEW_SLOTS) ? "" : ", no cache",
+    subject_describe(tested, "%d tokens%s%s%s%s", (int)tokens,
+                     rig_has(&call.stand, Q) ? "" : ", no q",
+                     rig_has(&call.stand, NEW_KEYS) ? "" : ", no keys",
+                     rig_has(&call.stand, NEW_SLOTS) ? "" : ", no cache",
                      call.outputs[QUERIES] == Q ? ", in place" : "");
     const bool passed = rig_run(&call.stand, &(script){1, workspace, launch, fill, judge}, &call);
     free(call.slots);
