@@ -149,9 +149,11 @@ extern const operation quantize_operation, dequantize_operation, embed_operation
 extern const operation route_operation, combine_operation, experts_operation;
 /* attention_operations.c */
 extern const operation attention_operation, attention_merge_operation, attention_scores_operation,
-    attention_apply_operation, kv_append_operation, rms_norm_operation, rms_norm_blocks_operation,
-    add_rms_norm_operation, add_rms_norm_blocks_operation, rope_operation, rope_append_operation,
+    attention_apply_operation, kv_append_operation, rope_operation, rope_append_operation,
     advance_operation;
+/* norm_operations.c */
+extern const operation rms_norm_operation, rms_norm_blocks_operation, add_rms_norm_operation,
+    add_rms_norm_blocks_operation;
 
 const operation *const operations[] = {&softmax_operation,
                                        &topk_operation,
