@@ -25,6 +25,9 @@ static const cpu_tier tiers[] = {
     {"avx2", tks_cpu_has_avx2, tks_cpu_install_avx2},
     {"avx512", tks_cpu_has_avx512, tks_cpu_install_avx512},
 #endif
+#ifdef TKS_WITH_NEON
+    {"neon", always, tks_cpu_install_neon},
+#endif
 };
 enum { TIERS = sizeof tiers / sizeof *tiers };
 
