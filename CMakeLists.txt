@@ -7,6 +7,8 @@ project(tokstep VERSION ${version} LANGUAGES C
   DESCRIPTION "The kernels that a language model runs for every token")
 
 set(TOKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for where nvcc is found")
+set(TOKSTEP_VULKAN AUTO CACHE STRING
+  "Build the Vulkan back end: ON, OFF, or AUTO for where glslang and Vulkan's headers are found")
 option(TOKSTEP_SIMD "Build the SIMD kernels; without them a CPU runs the slow reference" ON)
 option(TOKSTEP_OPENMP "Use OpenMP, where found, as the default thread pool" ON)
 option(TOKSTEP_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
@@ -42,6 +44,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_POSIX_C_SOURCE=200809L>)
 
 include(cmake/cuda.cmake)
+include(cmake/vulkan.cmake)
 add_subdirectory(src)
 if(TOKSTEP_CLI)
   add_subdirectory(src/formats)

@@ -50,3 +50,4 @@ tokstep_link(m)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(vulkan)

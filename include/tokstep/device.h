@@ -8,7 +8,7 @@
 typedef struct tks_device tks_device;
 
 typedef int32_t tks_backend;
-enum { TKS_BACKEND_CPU = 0, TKS_BACKEND_CUDA = 1 };
+enum { TKS_BACKEND_CPU = 0, TKS_BACKEND_CUDA = 1, TKS_BACKEND_VULKAN = 2 };
 
 #define TKS_DEVICE_NAME_BYTES 32
 #define TKS_ALL_THREADS INT64_C(-1)
@@ -23,8 +23,8 @@ typedef void (*tks_parallel_for)(void *pool, int64_t count, tks_task task, void 
 /* Options for the CPU. Other devices ignore them. */
 typedef struct tks_device_options {
     size_t size;
-    /* The highest instruction set to use: "reference", "avx2" or "avx512". Default: null, which
-     * takes the environment's TOKSTEP_ISA, or else the best that the processor has. */
+    /* The highest instruction set to use: "reference", "avx2", "avx512" or "neon". Default: null,
+     * which takes the environment's TOKSTEP_ISA, or else the best that the processor has. */
     const char *max_isa;
     /* The most threads to split work for, up to 1024. Default: TKS_ALL_THREADS. */
     int64_t threads;
@@ -35,22 +35,24 @@ typedef struct tks_device_options {
 typedef struct tks_device_info {
     size_t size;
     char name[TKS_DEVICE_NAME_BYTES]; /* opens this device again: "cuda:0", "cpu:avx2" */
-    char isa[32];                     /* the code that runs: "avx512", "compute_90" */
-    char model[128];                  /* the maker's name for the hardware */
+    char isa[32];    /* the code that runs: "avx512", "compute_90", "lanes32+dot" */
+    char model[128]; /* the maker's name for the hardware */
     int64_t memory_bytes;
     int64_t cache_bytes; /* the last level; 0 if unknown */
-    int32_t processors;  /* threads in use on a CPU, multiprocessors on a GPU */
+    int32_t processors;  /* threads in use on a CPU, multiprocessors on a GPU; 0 if unknown */
     tks_backend backend;
 } tks_device_info;
 
 /* Writes the names of up to `capacity` devices, best first, and returns how many there are. Each
- * instruction set that the processor has, and TOKSTEP_ISA allows, is listed. */
+ * instruction set that the processor has, and TOKSTEP_ISA allows, is listed. A Vulkan driver that
+ * runs on the CPU is not, though it opens by name. */
 TKS_API size_t tks_device_list(char (*names)[TKS_DEVICE_NAME_BYTES], size_t capacity);
 
 TKS_API void tks_device_options_init(tks_device_options *options, size_t size);
 
-/* Opens "cuda" (the same as "cuda:0"), "cuda:N", "cpu" (the best instruction set allowed), or one
- * of "cpu:avx512", "cpu:avx2" and "cpu:reference". `options` may be null.
+/* Opens "cuda" (the same as "cuda:0"), "cuda:N", "vulkan" and "vulkan:N" likewise, "cpu" (the best
+ * instruction set allowed), or one of "cpu:avx512", "cpu:avx2", "cpu:neon" and "cpu:reference".
+ * `options` may be null.
  *
  * A CUDA device adopts the calling thread's current context if that is on the same GPU, and the
  * GPU's primary context otherwise. A context that the caller created must outlast the device.
@@ -85,7 +87,8 @@ TKS_API tks_status tks_device_get_info(const tks_device *device, tks_device_info
 typedef struct tks_exec {
     size_t size;
     const tks_device *device;
-    /* From tks_stream_create, or on CUDA any cudaStream_t. Default: null, the default stream. */
+    /* From tks_stream_create, or any cudaStream_t or VkCommandBuffer. Default: null, the default
+     * stream. */
     void *stream;
     void *workspace;
     size_t workspace_bytes;

@@ -10,6 +10,8 @@ typedef struct tks_graph tks_graph;
 
 /* Allocates zeroed device memory, aligned to 256 bytes. `bytes` may be 0. */
 TKS_API tks_status tks_buffer_create(const tks_device *device, size_t bytes, tks_buffer **buffer);
+
+/* Waits for the queued work that may use it, except in the caller's own command buffers. */
 TKS_API void tks_buffer_destroy(tks_buffer *buffer);
 
 /* The pointer to give to operations. Only a CPU's can be dereferenced on the host. */
@@ -26,7 +28,8 @@ TKS_API tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t 
                                    const tks_buffer *from, size_t from_offset, size_t bytes);
 
 /* Makes a value for tks_exec.stream. A CPU runs each call at once, and needs a stream only to
- * record a graph. */
+ * record a graph. Vulkan collects calls, and submits them together when one waits or replays a
+ * graph, or when there are many. */
 TKS_API tks_status tks_stream_create(const tks_device *device, void **stream);
 TKS_API void tks_stream_destroy(const tks_device *device, void *stream);
 

@@ -31,6 +31,7 @@
 #include <tokstep/score.h>
 #include <tokstep/softmax.h>
 #include <tokstep/topk.h>
+#include <tokstep/vulkan.h>
 #include <tokstep/weights.h>
 
 #endif

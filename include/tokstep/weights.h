@@ -23,7 +23,7 @@ typedef struct tks_weights tks_weights;
 typedef struct tks_weights_args {
     size_t size;
     /* [experts, rows, tks_row_bytes], dense, at any address. This and `scales` are in host memory
-     * or the device's, and are not needed once the weights exist. */
+     * or, except on Vulkan, the device's. They are not needed once the weights exist. */
     const void *blocks;
     int64_t rows;     /* outputs of one matrix: 1 to TKS_MAX_ROWS */
     int64_t width;    /* inputs: whole blocks, up to TKS_MAX_WIDTH */

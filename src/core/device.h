@@ -14,7 +14,7 @@
 
 /* Kernels get checked arguments at this library's struct size, with strides resolved, at least one
  * row, and the workspace that they asked for. A workspace size never falls as a shape grows,
- * and unless it is 0 it includes the header. */
+ * and unless it is 0 it includes the header. An operation that a back end lacks is null. */
 typedef struct tks_kernels {
     size_t (*topk_workspace)(const tks_device *device, const tks_topk_args *args);
     tks_status (*topk)(const tks_exec *exec, const tks_topk_args *args);
@@ -61,15 +61,22 @@ typedef struct tks_kernels {
     tks_status (*rope)(const tks_exec *exec, const tks_rope_job *job);
     tks_status (*advance)(const tks_exec *exec, const tks_advance_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
+    bool (*has_weight_type)(tks_type type); /* null if it has them all */
+    /* The greatest stride of a tks_heads, a tks_kv_side or a page table, in what the public struct
+     * counts. 0 for no limit. */
+    int64_t max_attention_stride;
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
 } tks_kernels;
+
+typedef enum tks_direction { TKS_TO_DEVICE, TKS_TO_HOST, TKS_ON_DEVICE } tks_direction;
 
 /* The services behind <tokstep/runtime.h>. */
 typedef struct tks_runtime {
     void (*close)(tks_device *device);
     tks_status (*allocate)(const tks_device *device, size_t bytes, void **address);
     void (*release)(const tks_device *device, void *address);
-    tks_status (*copy)(const tks_exec *exec, void *to, const void *from, size_t bytes);
+    tks_status (*copy)(const tks_exec *exec, void *to, const void *from, size_t bytes,
+                       tks_direction direction);
     tks_status (*zero)(const tks_exec *exec, void *address, size_t bytes);
     tks_status (*stream_create)(const tks_device *device, void **stream);
     void (*stream_destroy)(const tks_device *device, void *stream);

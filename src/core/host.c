@@ -38,12 +38,13 @@ static tks_status call_transfer(const tks_exec *exec, const void *args) {
     return TKS_OK;
 }
 
-static tks_status host_copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+static tks_status host_copy(const tks_exec *exec, void *to, const void *from, size_t bytes,
+                            tks_direction direction) {
     return tks_submit(exec, call_transfer, &(transfer){to, from, bytes}, sizeof(transfer));
 }
 
 static tks_status host_zero(const tks_exec *exec, void *address, size_t bytes) {
-    return host_copy(exec, address, NULL, bytes);
+    return host_copy(exec, address, NULL, bytes, TKS_ON_DEVICE);
 }
 
 static void host_close(tks_device *device) {}

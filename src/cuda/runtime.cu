@@ -32,7 +32,8 @@ void release(const tks_device *device, void *address) {
     if (scope.status() == TKS_OK) cudaFree(address);
 }
 
-tks_status copy(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+// The addresses tell the direction.
+tks_status copy(const tks_exec *exec, void *to, const void *from, size_t bytes, tks_direction) {
     const ContextScope scope(exec->device);
     TKS_TRY(scope.status());
     return checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(exec)), "copy");

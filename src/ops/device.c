@@ -9,6 +9,7 @@
 #include "cuda/backend.h"
 #include "ops/arguments.h"
 #include "reference/backend.h"
+#include "vulkan/backend.h"
 
 typedef struct cpu_tier {
     const char *isa;
@@ -81,18 +82,37 @@ static tks_status open_cpu(tks_device *device, const char *isa, const tks_device
     return TKS_OK;
 }
 
+/* Whether the name is that of a GPU of this kind, with a number or without. */
+static bool names_gpu(const char *name, const char *kind, int *ordinal) {
+    if (strncmp(name, kind, strlen(kind)) != 0) return false;
+    const char *rest = name + strlen(kind);
+    *ordinal = 0;
+    if (*rest != ':') return *rest == '\0';
+    const size_t digits = strspn(rest + 1, "0123456789");
+    if (digits < 1 || digits > 4 || rest[1 + digits] != '\0') return false;
+    *ordinal = (int)strtol(rest + 1, NULL, 10);
+    return true;
+}
+
 static tks_status open_named(tks_device *device, const char *name,
                              const tks_device_options *options) {
     if (strcmp(name, "cpu") == 0) return open_cpu(device, NULL, options);
     if (strncmp(name, "cpu:", 4) == 0) return open_cpu(device, name + 4, options);
-    if (strcmp(name, "cuda") == 0) return tks_cuda_open(device, 0);
-    if (strncmp(name, "cuda:", 5) == 0) {
-        const size_t digits = strspn(name + 5, "0123456789");
-        if (digits >= 1 && digits <= 4 && name[5 + digits] == '\0')
-            return tks_cuda_open(device, (int)strtol(name + 5, NULL, 10));
-    }
+    int ordinal;
+    if (names_gpu(name, "cuda", &ordinal)) return tks_cuda_open(device, ordinal);
+    if (names_gpu(name, "vulkan", &ordinal)) return tks_vulkan_open(device, ordinal);
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                    "the device name is \"%.40s\", but must be cpu, cpu:ISA, cuda or cuda:N", name);
+                    "the device name is \"%.40s\", but must be cpu, cpu:ISA, cuda, cuda:N, vulkan "
+                    "or vulkan:N",
+                    name);
+}
+
+static tks_status hand_over(tks_status status, tks_device *opened, tks_device **device) {
+    if (status == TKS_OK)
+        *device = opened;
+    else
+        free(opened);
+    return status;
 }
 
 tks_status tks_device_open(const char *name, const tks_device_options *options,
@@ -103,12 +123,31 @@ tks_status tks_device_open(const char *name, const tks_device_options *options,
     if (options) TKS_TRY(tks_struct_read(&option_layout, options, &checked));
     tks_device *opened = calloc(1, sizeof *opened);
     if (!opened) return TKS_FAIL(TKS_DEVICE_FAILURE, "out of host memory");
-    const tks_status status = open_named(opened, name, &checked);
-    if (status == TKS_OK)
-        *device = opened;
-    else
-        free(opened);
-    return status;
+    return hand_over(open_named(opened, name, &checked), opened, device);
+}
+
+static const tks_vulkan_args vulkan_defaults = {0};
+static const tks_layout vulkan_layout = {"tks_vulkan_args", &vulkan_defaults,
+                                         sizeof vulkan_defaults,
+                                         offsetof(tks_vulkan_args, queue_family)};
+
+void tks_vulkan_init(tks_vulkan_args *args, size_t size) {
+    tks_struct_init(&vulkan_layout, args, size);
+}
+
+tks_status tks_vulkan_adopt(const tks_vulkan_args *args, tks_device **device) {
+    tks_vulkan_args checked;
+    TKS_TRY(tks_struct_read(&vulkan_layout, args, &checked));
+    TKS_TRY(tks_check_present("device", device));
+    TKS_TRY(tks_check_present("args.instance", checked.instance));
+    TKS_TRY(tks_check_present("args.physical_device", checked.physical_device));
+    TKS_TRY(tks_check_present("args.device", checked.device));
+    TKS_TRY(tks_check_present("args.queue", checked.queue));
+    TKS_TRY(tks_check_range("features", checked.features, 0,
+                            TKS_VULKAN_INTEGER_DOT_PRODUCT | TKS_VULKAN_SUBGROUP_SIZE_CONTROL));
+    tks_device *opened = calloc(1, sizeof *opened);
+    if (!opened) return TKS_FAIL(TKS_DEVICE_FAILURE, "out of host memory");
+    return hand_over(tks_vulkan_open_adopted(opened, &checked), opened, device);
 }
 
 void tks_device_close(tks_device *device) {
@@ -127,6 +166,12 @@ size_t tks_device_list(char (*names)[TKS_DEVICE_NAME_BYTES], size_t capacity) {
     for (int ordinal = 0, gpus = tks_cuda_count(); ordinal < gpus; ordinal++) {
         if (!tks_cuda_is_supported(ordinal)) continue;
         if (count < capacity) snprintf(names[count], sizeof *names, "cuda:%d", ordinal);
+        count++;
+    }
+    const uint32_t vulkan_gpus = tks_vulkan_gpus();
+    for (int ordinal = 0; ordinal < TKS_VULKAN_MAX_DEVICES; ordinal++) {
+        if (!(vulkan_gpus >> ordinal & 1)) continue;
+        if (count < capacity) snprintf(names[count], sizeof *names, "vulkan:%d", ordinal);
         count++;
     }
     int best;

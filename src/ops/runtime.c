@@ -48,11 +48,12 @@ void tks_buffer_destroy(tks_buffer *buffer) {
 
 void *tks_buffer_address(const tks_buffer *buffer) { return buffer ? buffer->address : NULL; }
 
-static tks_status copy_and_wait(const tks_exec *exec, void *to, const void *from, size_t bytes) {
+static tks_status copy_and_wait(const tks_exec *exec, void *to, const void *from, size_t bytes,
+                                tks_direction direction) {
     TKS_TRY(tks_check_not_recording(exec));
     if (bytes > 0) {
         TKS_TRY(tks_check_present("host", to && from ? to : NULL));
-        TKS_TRY(exec->device->runtime->copy(exec, to, from, bytes));
+        TKS_TRY(exec->device->runtime->copy(exec, to, from, bytes, direction));
     }
     return exec->device->runtime->synchronize(exec);
 }
@@ -62,7 +63,7 @@ tks_status tks_buffer_write(const tks_exec *exec, tks_buffer *buffer, size_t off
     tks_exec on;
     TKS_TRY(tks_exec_read(exec, &on));
     TKS_TRY(check_span("buffer", &on, buffer, offset, bytes));
-    return copy_and_wait(&on, buffer->address + offset, host, bytes);
+    return copy_and_wait(&on, buffer->address + offset, host, bytes, TKS_TO_DEVICE);
 }
 
 tks_status tks_buffer_read(const tks_exec *exec, const tks_buffer *buffer, size_t offset,
@@ -70,7 +71,7 @@ tks_status tks_buffer_read(const tks_exec *exec, const tks_buffer *buffer, size_
     tks_exec on;
     TKS_TRY(tks_exec_read(exec, &on));
     TKS_TRY(check_span("buffer", &on, buffer, offset, bytes));
-    return copy_and_wait(&on, host, buffer->address + offset, bytes);
+    return copy_and_wait(&on, host, buffer->address + offset, bytes, TKS_TO_HOST);
 }
 
 tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t to_offset,
@@ -84,7 +85,7 @@ tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t to_offse
                         "%zu bytes at to_offset %zu and from_offset %zu overlap", bytes, to_offset,
                         from_offset);
     return on.device->runtime->copy(&on, to->address + to_offset, from->address + from_offset,
-                                    bytes);
+                                    bytes, TKS_ON_DEVICE);
 }
 
 tks_status tks_workspace_reset(const tks_exec *exec) {

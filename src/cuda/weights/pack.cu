@@ -79,10 +79,10 @@ tks_status pack_batches(const tks_exec *exec, PackParams p, char *buffer, int64_
         p.first_row = row_of(p.first_strip, rows, p.packing.strips);
         const int64_t count = row_of(end, rows, p.packing.strips) - p.first_row;
         TKS_TRY(copy(exec, buffer, whole.blocks + p.first_row * whole.row_bytes,
-                     count * whole.row_bytes));
+                     count * whole.row_bytes, TKS_TO_DEVICE));
         if (whole.scales)
             TKS_TRY(copy(exec, scales, whole.scales + p.first_row * row_scales,
-                         count * row_scales * sizeof(float)));
+                         count * row_scales * sizeof(float), TKS_TO_DEVICE));
         const int64_t steps = ceil_div<int64_t>(p.weights.width, kStepWidth);
         TKS_TRY(launch(exec, pack_kernel, {(end - p.first_strip) * steps, kThreads}, p));
     }

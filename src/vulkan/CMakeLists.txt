@@ -1,0 +1,1 @@
+target_sources(tokstep_objects PRIVATE absent.c)
