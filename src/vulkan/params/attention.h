@@ -1,0 +1,100 @@
+/* For attention, and for what fills its cache. A stride of 32 bits counts elements, or the bytes of
+ * a Q8_0 cache. */
+#ifndef TKS_VULKAN_PARAMS_ATTENTION_H
+#define TKS_VULKAN_PARAMS_ATTENTION_H
+
+#include "common.h"
+
+/* In place of a cache's type: the one in `options`, at any alignment. */
+#define ANY_FLOATS 4U
+
+#define FUSED 0U
+#define SCORES 1U
+#define APPLY 2U
+
+/* A workgroup takes a tile of positions at a time: four for each `row_lanes` of its threads. */
+#define ATTENTION_THREADS 256U
+#define THREAD_POSITIONS 4U
+IN_BOTH uint32_t tile_positions(uint32_t row_lanes) {
+    return ATTENTION_THREADS / row_lanes * THREAD_POSITIONS;
+}
+
+/* What a query sees is cut into parts of whole tiles, from its first position on. The cut follows
+ * from its own span and the KV heads alone, so the batch and the cache's capacity change no bit.
+ * One sequence gets parts enough to fill a GPU, and none is so long that its sums lose accuracy. */
+#define WANTED_WORKGROUPS 256U
+#define MIN_WANTED_PARTS 16U
+#define MAX_PART_TILES 16U
+
+IN_BOTH uint32_t most_parts(uint32_t tiles, uint32_t kv_heads) {
+    uint32_t parts = WANTED_WORKGROUPS / kv_heads;
+    if (parts < MIN_WANTED_PARTS) parts = MIN_WANTED_PARTS;
+    if (parts * MAX_PART_TILES < tiles) parts = ceil_div(tiles, MAX_PART_TILES);
+    return parts < tiles ? parts : tiles;
+}
+
+IN_BOTH uint32_t part_tiles(uint32_t tiles, uint32_t kv_heads) {
+    return tiles == 0U ? 1U : ceil_div(tiles, most_parts(tiles, kv_heads));
+}
+
+/* The workspace holds, for each query and each of most_parts: a vector that starts with the
+ * greatest score and the sum of the weights, and then the weighted sum of the values. */
+IN_BOTH uint32_t part_bytes(uint32_t value_dim) { return VECTOR_BYTES + 4U * value_dim; }
+
+/* Fields of `shape` and `options`, as their first bit and their count of bits. */
+#define KEY_OCTETS_FIELD 0, 7
+#define VALUE_OCTETS_FIELD 7, 7
+#define GROUP_FIELD 14, 11
+#define TOKENS_FIELD 25, 5
+#define BATCH_FIELD 0, 17
+#define Q_TYPE_FIELD 17, 2
+#define CACHE_TYPE_FIELD 19, 2
+#define IS_CAUSAL (1U << 21)
+#define IS_RING (1U << 22)
+
+/* A stage has no page table. SCORES has its scores in place of the values, with the strides of a
+ * row and of a head in those of a page and of a head. APPLY has the probabilities in place of `q`.
+ */
+struct attention_params {
+    uint64_t q, keys, values, lengths, query_offsets, page_table, parts;
+    int32_t q_stride, q_head_stride, page_table_stride;
+    int32_t key_page_stride, key_slot_stride, key_head_stride;
+    int32_t value_page_stride, value_slot_stride, value_head_stride;
+    uint32_t pages, page_slots, capacity, window, rows, shape, options;
+    float scale, softcap;
+};
+
+#define FINISH_COLUMNS 32U /* of a workgroup */
+
+struct finish_params {
+    uint64_t parts, to, lse, sinks, lengths, query_offsets;
+    int32_t to_stride, to_head_stride, lse_stride;
+    uint32_t capacity, window, rows, shape, options;
+    uint32_t kv_heads, tile, to_type, normalizes;
+};
+
+/* Fields of heads_params' `options`. */
+#define FROM_TYPE_FIELD 0, 2
+#define STORED_TYPE_FIELD 2, 2
+#define WEIGHT_TYPE_FIELD 4, 2
+#define TEAM_SHIFT_FIELD 6, 3  /* threads for a head */
+#define HEADS_SHIFT_FIELD 9, 4 /* heads of one token in a workgroup */
+#define WIDE_POSITIONS (1U << 13)
+#define WIDE_SLOTS (1U << 14)
+#define IS_INTERLEAVED (1U << 15)
+
+struct heads_params {
+    uint64_t from, to, cache, slots, positions, frequencies, weight;
+    int32_t from_stride, from_head_stride, to_stride, to_head_stride;
+    int32_t page_stride, slot_stride, head_stride;
+    uint32_t pages, page_slots, tokens, heads, dim, rotary_dim, options;
+    float scale, epsilon, weight_offset;
+};
+
+struct advance_params {
+    uint64_t lengths, new_lengths, positions, slots, query_offsets, page_table;
+    int64_t page_table_stride;
+    uint32_t batch, tokens, rows, page_slots, capacity, is_ring, has_wide_slots, clears;
+};
+
+#endif

@@ -1,0 +1,31 @@
+/* The headers in this folder compile as C and as GLSL, so that each shader's push constants are
+ * declared once. Fields go from wide to narrow, which both languages lay out alike. Addresses are
+ * uint64_t, and 0 is null. */
+#ifndef TKS_VULKAN_PARAMS_COMMON_H
+#define TKS_VULKAN_PARAMS_COMMON_H
+
+#ifdef VULKAN /* the GLSL compiler defines it */
+#define IN_BOTH
+#else
+#include <stdint.h>
+#define IN_BOTH static inline
+#endif
+
+/* The specialization constants that every shader has, and the first of its own. */
+#define THREADS_CONSTANT 0
+#define LANES_CONSTANT 1
+#define SUBGROUP_CONSTANT 2
+#define HALVES_CONSTANT 3
+#define FIRST_CONSTANT 4
+
+/* Types, in two bits. */
+#define F32 0U
+#define F16 1U
+#define BF16 2U
+#define Q8_0 3U
+
+#define VECTOR_BYTES 16U
+
+IN_BOTH uint32_t ceil_div(uint32_t a, uint32_t b) { return (a + b - 1U) / b; }
+
+#endif

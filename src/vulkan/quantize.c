@@ -1,0 +1,23 @@
+#include "vulkan/kernels.h"
+#include "vulkan/params/rows.h"
+
+extern const tks_vk_shader tks_shader_quantize;
+
+static tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *args) {
+    const int64_t threads = tks_vk_ceil_div(args->width, (int64_t)8 * QUANTIZE_OCTETS);
+    const struct quantize_params params = {
+        .from = tks_vk_address(args->input),
+        .to = tks_vk_address(args->output),
+        .from_stride = args->input_stride * tks_element_bytes(args->input_type),
+        .to_stride = args->output_stride,
+        .rows = (uint32_t)args->rows,
+        .width = (uint32_t)args->width,
+        .team_shift = tks_vk_log2(tks_vk_min(tks_vk_max(threads, 4), TKS_VK_THREADS))};
+    const tks_vk_kernel kernel = {
+        &tks_shader_quantize, TKS_VK_THREADS, {tks_vk_type(args->input_type)}};
+    tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows);
+    grid.inner = tks_vk_ceil_div(threads, TKS_VK_THREADS);
+    return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
+}
+
+void tks_vk_install_quantize(tks_kernels *kernels) { kernels->quantize = run_quantize; }

@@ -1,0 +1,133 @@
+// Sampling's first dispatch, for rows with a bias, penalties or a mask: writes each row as adjusted,
+// in f32, and summarizes that. A workgroup takes a run of tokens, and tallies the entries of the
+// row's lists that fall into it.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#include "base.glsl"
+
+#include "../params/sample.h"
+#include "floats.glsl"
+
+#include "exact.glsl"
+#include "logits.glsl"
+#include "teams.glsl"
+
+#include "summary.glsl"
+
+PARAMS(adjust_params);
+
+const uint GROUP = GROUP_BYTES / 4, RUN = THREADS * GROUP;
+
+// A token's tally, and then its adjusted logit. A thread's are a row apart, to spread the banks.
+shared uint slots[RUN];
+uint slot_of(uint token) { return token % GROUP * THREADS + token / GROUP % THREADS; }
+
+uint row, vocab;
+float x[MAX_GROUP];
+
+bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
+
+void clear_slots() {
+    UNROLL for (uint i = 0; i < GROUP; i++) slots[i * THREADS + thread()] = 0;
+    barrier();
+}
+
+struct Penalties {
+    float repetition, frequency, presence;
+    int count, prompt_length;
+};
+
+// A tally is the number of the token's last entry, from 1.
+void tally_biases() {
+    const uint64_t tokens = after(p.bias_tokens, row, 4L * p.bias_stride);
+    for (uint entry = thread(); entry < p.bias_count; entry += THREADS) {
+        const int token = int_at(tokens, entry);
+        if (is_own(token)) atomicMax(slots[slot_of(token)], entry + 1);
+    }
+}
+
+// A tally has its top bit set, and counts the token's positions after the prompt.
+void tally_history(Penalties own) {
+    const bool is_wide = has(p.vocab, WIDE_HISTORY);
+    const uint64_t history = after(p.history, row, (is_wide ? 8L : 4L) * p.history_stride);
+    const uint used = min(own.count, p.capacity), next = own.count % p.capacity;
+    for (uint slot = thread(); slot < used; slot += THREADS) {
+        const int64_t id = id_at(history, is_wide, slot);
+        if (!is_own(id)) continue;
+        const uint age = next - slot + (slot < next ? 0 : used);
+        atomicOr(slots[slot_of(uint(id))], SIGN);
+        if (own.count - age >= own.prompt_length) atomicAdd(slots[slot_of(uint(id))], 1);
+    }
+}
+
+// Each adjustment is one fused multiply-add, but for a division and the frequency's two steps.
+float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
+    if (is_bias) return exact_fma(logit, 1, float_at(after(p.bias_values, row, 4L * p.bias_stride), tally - 1));
+    logit = has(BITS(logit), SIGN) ? exact_fma(logit, own.repetition, 0) : exact_divide(logit, own.repetition);
+    if (tally == SIGN) return logit;
+    return exact_fma(exact_fma(float(tally & ~SIGN), own.frequency, own.presence), -1, logit);
+}
+
+// Few tokens have a tally, so a thread goes through just those.
+void apply_tallies(bool is_bias, Penalties own) {
+    barrier();
+    uint touched = 0;
+    UNROLL for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0) << i;
+    for (; touched != 0; touched &= touched - 1) {
+        const uint which = findLSB(touched);
+        float logit = 0;
+        UNROLL for (uint i = 0; i < GROUP; i++) logit = i == which ? x[i] : logit;
+        logit = adjusted(logit, slots[which * THREADS + thread()], is_bias, own);
+        UNROLL for (uint i = 0; i < GROUP; i++) x[i] = i == which ? logit : x[i];
+    }
+}
+
+void main() {
+    row = outer(), vocab = field(p.vocab, 0, COUNT_BITS);
+    const uint group = inner() * THREADS + thread(), first = group * GROUP;
+    const uint64_t logits = after(p.logits, row, int64_t(p.stride) * BYTES);
+    UNROLL for (uint at = 0; at < GROUP; at += PER_VECTOR) {
+        const uvec4 v = load_logits(logits, int(first + at), int(vocab));
+        UNROLL for (uint i = 0; i < PER_VECTOR; i++) x[at + i] = element(v, i);
+    }
+    uint allowed = ~0U;
+    if (p.mask != 0 && first < vocab)
+        allowed = int_at(after(p.mask, row, 4L * p.mask_stride), first / 32) >> first % 32;
+    const Penalties own = Penalties(FLOAT(setting(p.repetition, has(p.vocab, PER_ROW_REPETITION), row)),
+                                    FLOAT(setting(p.frequency, has(p.vocab, PER_ROW_FREQUENCY), row)),
+                                    FLOAT(setting(p.presence, has(p.vocab, PER_ROW_PRESENCE), row)),
+                                    p.history_lengths != 0 ? int_at(p.history_lengths, row) : int(p.capacity),
+                                    p.prompt_lengths != 0 ? int_at(p.prompt_lengths, row) : 0);
+    const float inverse = inverse_of(FLOAT(setting(p.temperature, has(p.vocab, PER_ROW_TEMPERATURE), row)));
+    const bool is_valid = BITS(own.repetition) - 1 < INFINITY_BITS - 1 && is_finite(own.frequency) &&
+                          is_finite(own.presence) && own.count >= 0 && own.prompt_length >= 0;
+    uint key;
+    vec4 raw = summarize(x, GROUP, 1, false, key);
+    if (!is_valid) raw.y = NAN;
+
+    ROLLED for (uint list = 0; list < 2; list++) {
+        const bool is_bias = list == 0;
+        if (is_bias ? p.bias_count == 0 : p.capacity == 0 || !is_valid) continue;
+        clear_slots();
+        if (is_bias)
+            tally_biases();
+        else
+            tally_history(own);
+        apply_tallies(is_bias, own);
+    }
+    UNROLL for (uint i = 0; i < GROUP; i++) x[i] = has(allowed, 1 << i) ? x[i] : MASKED;
+
+    const vec4 tile = summarize(x, GROUP, inverse, true, key);
+    const uint64_t summary = after(p.summaries, row, adjusted_bytes(vocab, LANES));
+    if (4 * group < tiles_offset(4 * vocab)) store_word(summary + 4 * group, key);
+    if (lane() == 0 && first < vocab) {
+        const uint at = group / LANES * VECTOR_BYTES;
+        store_vector(summary + tiles_offset(4 * vocab) + at, BITS(tile));
+        store_vector(summary + summary_bytes(4 * vocab, LANES) + at, BITS(raw));
+    }
+    UNROLL for (uint i = 0; i < GROUP; i += 4) {
+        if (first < vocab)
+            store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i),
+                         BITS(vec4(x[i], x[i + 1], x[i + 2], x[i + 3])));
+    }
+}

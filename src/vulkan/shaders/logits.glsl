@@ -1,0 +1,71 @@
+// A row of logits, 16 bytes at a time, and the arithmetic of its softmax.
+CONSTANT(0) uint TYPE = F32;
+const uint BYTES = TYPE == F32 ? 4 : 2, PER_VECTOR = VECTOR_BYTES / BYTES;
+const uint MASK_WORD = TYPE == F32 ? MASK_BITS : TYPE == F16 ? 0xfc00fc00U : 0xff80ff80U;
+
+float element(uvec4 v, uint i) { return TYPE == F32 ? FLOAT(v[i % 4]) : widen(TYPE, v[i / 2])[i % 2]; }
+
+// The vector from element `first` on, with -inf for whatever lies outside the row.
+uvec4 load_logits(uint64_t row, int first, int length) {
+    const uint64_t address = row + int64_t(first) * BYTES;
+    const bool is_whole = first >= 0 && first + int(PER_VECTOR) <= length;
+    if (is_whole && address % VECTOR_BYTES == 0) return load_vector(address);
+    uvec4 v = uvec4(MASK_WORD);
+    ROLLED for (uint i = 0; i < PER_VECTOR && first < length; i++) {
+        const bool is_inside = first + i < uint(length);
+        v = shift_in(TYPE, v, is_inside ? load_bits(TYPE, address + i * BYTES) : MASK_WORD);
+    }
+    return v;
+}
+
+// Follows a maximum in integers, which keep subnormals apart and show NaN.
+struct Extremes {
+    int highest;
+    uint lowest, wildest;
+};
+const Extremes NO_EXTREMES = Extremes(int(MASK_BITS), MASK_BITS, 0);
+
+void note(inout Extremes seen, float x) {
+    seen = Extremes(max(seen.highest, int(BITS(x))), min(seen.lowest, BITS(x)), max(seen.wildest, BITS(x)));
+}
+
+// By NaN or +inf.
+bool is_broken(Extremes seen) { return seen.highest >= int(INFINITY_BITS) || seen.wildest > MASK_BITS; }
+
+// Right unless there was a NaN.
+uint top_key(Extremes seen) { return key_of_number(seen.highest >= 0 ? seen.highest : seen.lowest); }
+
+bool is_temperature(float temperature) {
+    return BITS(temperature) >= MIN_NORMAL_BITS && BITS(temperature) <= BITS(1e30);
+}
+
+// Turns a logit into (logit - maximum) / temperature. Near the least temperature, differences that
+// a GPU would flush to zero matter. They occur only under a tiny maximum, so such a row is lifted.
+struct Scale {
+    float top, factor, factor_in_bits;
+    bool lifts;
+};
+
+// Callers void the results of a temperature that is not valid.
+float inverse_of(float temperature) { return is_temperature(temperature) ? divide(1, temperature) : 1; }
+
+Scale scale_of(float top, float inverse_temperature) {
+    const bool lifts = inverse_temperature > power_of_two(90) && magnitude(top) < power_bits(-40);
+    const float factor = inverse_temperature * (lifts ? power_of_two(-32) : 1);
+    return Scale(is_masked(top) ? 0 : lifts ? lift(top) : top, factor, factor * LOG2_E, lifts);
+}
+
+// The next three take a logit that has been through this. A loop over many can hoist the test.
+float prepared(Scale scale, float x) { return scale.lifts ? lift(x) : x; }
+
+float exponent(Scale scale, float x) { return (x - scale.top) * scale.factor; }
+float exponent_in_bits(Scale scale, float x) { return (x - scale.top) * scale.factor_in_bits; }
+float weight(Scale scale, float x) { return exp2(exponent_in_bits(scale, x)); }
+
+float weight_of(Scale scale, float x) { return weight(scale, prepared(scale, x)); }
+
+float probability(Scale scale, float sum, float x, bool as_log) {
+    if (is_nan(sum) || sum == 0) return as_log || is_nan(sum) ? log_of_sum(sum) : 0;
+    x = prepared(scale, x);
+    return as_log ? exponent(scale, x) - log_of_sum(sum) : weight(scale, x) / sum;
+}

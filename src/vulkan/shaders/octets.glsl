@@ -1,0 +1,93 @@
+// Eight neighbouring elements of a row in any type: what a thread takes at a time.
+
+// As memory holds them, so that several loads can be in flight before the first is decoded.
+struct Raw {
+    uvec4 low, high; // a 16-bit type leaves `high` unused
+};
+
+struct Octet {
+    vec4 low, high;
+};
+
+Octet splat(float x) { return Octet(vec4(x), vec4(x)); }
+Octet plus(Octet a, Octet b) { return Octet(a.low + b.low, a.high + b.high); }
+Octet times(Octet a, Octet b) { return Octet(a.low * b.low, a.high * b.high); }
+Octet times(Octet a, float b) { return Octet(a.low * b, a.high * b); }
+Octet add_product(Octet sum, Octet a, float b) {
+    return Octet(fma(a.low, vec4(b), sum.low), fma(a.high, vec4(b), sum.high));
+}
+
+float sum_of_squares(Octet x) {
+    const vec4 squares = fma(x.high, x.high, x.low * x.low);
+    return (squares.x + squares.y) + (squares.z + squares.w);
+}
+
+// The bits of the largest magnitude, or of a NaN.
+uint largest_magnitude(Octet x) {
+    const uvec4 sizes = max(BITS(x.low) & ~SIGN, BITS(x.high) & ~SIGN);
+    return max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
+}
+
+Octet lift(Octet x) {
+    UNROLL for (uint i = 0; i < 4; i++) x.low[i] = lift(x.low[i]), x.high[i] = lift(x.high[i]);
+    return x;
+}
+
+Raw shift_in(uint type, Raw raw, uint bits) {
+    return Raw(shift_in(type, raw.low, type == F32 ? raw.high.x : bits), uvec4(raw.high.yzw, bits));
+}
+
+// Reads `count` elements if that is under eight, and gives zeros for the rest.
+Raw fetch(uint type, uint64_t address, int count) {
+    Raw raw = Raw(uvec4(0), uvec4(0));
+    if (count >= 8 && address % VECTOR_BYTES == 0) {
+        raw.low = load_vector(address);
+        if (type == F32) raw.high = load_vector(address + VECTOR_BYTES);
+        return raw;
+    }
+    ROLLED for (int i = 0; i < 8 && count > 0; i++) {
+        raw = shift_in(type, raw, i < count ? load_bits(type, address + i * bytes_of(type)) : 0);
+    }
+    return raw;
+}
+
+Octet decode_as(uint type, uvec4 v) {
+    return Octet(vec4(widen(type, v.x), widen(type, v.y)), vec4(widen(type, v.z), widen(type, v.w)));
+}
+
+Octet decode(uint type, Raw raw) {
+    RARELY if (type == F16) return decode_as(F16, raw.low);
+    RARELY if (type == BF16) return decode_as(BF16, raw.low);
+    return Octet(FLOAT(raw.low), FLOAT(raw.high));
+}
+
+Raw encode_as(uint type, Octet x) {
+    return Raw(uvec4(narrow(type, x.low.xy), narrow(type, x.low.zw), narrow(type, x.high.xy), narrow(type, x.high.zw)),
+               uvec4(0));
+}
+
+Raw encode(uint type, Octet x) {
+    RARELY if (type == F16) return encode_as(F16, x);
+    RARELY if (type == BF16) return encode_as(BF16, x);
+    return Raw(BITS(x.low), BITS(x.high));
+}
+
+void store(uint type, uint64_t address, int count, Raw raw) {
+    if (count >= 8 && address % VECTOR_BYTES == 0) {
+        store_vector(address, raw.low);
+        if (type == F32) store_vector(address + VECTOR_BYTES, raw.high);
+        return;
+    }
+    ROLLED for (int i = 0; i < min(count, 8); i++, raw = shift_in(type, raw, 0)) {
+        store_bits(type, address + i * bytes_of(type), raw.low.x);
+    }
+}
+
+// Octet `index` of a row of `width`.
+Raw fetch_at(uint type, uint64_t row, uint index, uint width) {
+    return fetch(type, row + 8 * index * bytes_of(type), int(width - 8 * index));
+}
+
+void store_at(uint type, uint64_t row, uint index, uint width, Raw raw) {
+    store(type, row + 8 * index * bytes_of(type), int(width - 8 * index), raw);
+}

@@ -1,0 +1,49 @@
+// Streams rows of logits once, for top-k or sampling, with no barrier and no shared memory.
+//
+// A thread's group is fixed by position, not by address, and so are the sums. In a row that is not
+// aligned, a thread loads one vector more and shifts them into place.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#include "base.glsl"
+
+#include "../params/ranking.h"
+#include "floats.glsl"
+#include "logits.glsl"
+#include "teams.glsl"
+
+#include "summary.glsl"
+
+CONSTANT(1) bool ALSO_AT_1 = false;
+PARAMS(summarize_params);
+
+const uint VECTORS = GROUP_BYTES / VECTOR_BYTES, GROUP = GROUP_BYTES / BYTES;
+
+uvec4 shifted(uvec4 low, uvec4 high, uint bytes) {
+    if (has(bytes, 8)) low = uvec4(low.zw, high.xy), high.xy = high.zw;
+    if (has(bytes, 4)) low = uvec4(low.yzw, high.x), high.x = high.y;
+    return TYPE != F32 && has(bytes, 2) ? shift_in(TYPE, low, high.x) : low;
+}
+
+void main() {
+    const uint row = outer(), group = inner() * THREADS + thread(), row_bytes = p.vocab * BYTES;
+    if (group / LANES >= tiles_of(row_bytes, LANES)) return;
+    const uint64_t logits = after(p.logits, row, p.stride);
+    const uint skew = uint(logits) % VECTOR_BYTES;
+    const int first = int(group * GROUP - skew / BYTES);
+    uvec4 v[VECTORS + 1];
+    UNROLL for (uint i = 0; i <= VECTORS; i++) {
+        if (i < VECTORS || skew != 0) v[i] = load_logits(logits, first + int(i * PER_VECTOR), int(p.vocab));
+    }
+    const float inverse = inverse_of(FLOAT(setting(p.temperature, p.has_temperatures != 0, row)));
+    RARELY if (skew != 0) {
+        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = shifted(v[i], v[i + 1], skew);
+    }
+    float x[MAX_GROUP];
+    UNROLL for (uint i = 0; i < GROUP; i++) x[i] = element(v[i / PER_VECTOR], i % PER_VECTOR);
+
+    uint key;
+    const vec4 tile = summarize(x, GROUP, inverse, ALSO_AT_1, key);
+    const uint64_t summary = after(p.summaries, row, summary_bytes(row_bytes, LANES));
+    if (4 * group < tiles_offset(row_bytes)) store_word(summary + 4 * group, key);
+    if (lane() == 0) store_vector(summary + tiles_offset(row_bytes) + group / LANES * VECTOR_BYTES, BITS(tile));
+}

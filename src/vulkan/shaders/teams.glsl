@@ -1,0 +1,42 @@
+// Sums and maxima over a warp, or over a team: a power of two of neighbouring threads. Every member
+// gets the result, from a tree that depends only on the team's size.
+//
+// All of the workgroup must call a team's reduction together, with one size.
+
+uint trade(uint value, uint distance) { return subgroupShuffleXor(value, distance); }
+float trade(float value, uint distance) { return subgroupShuffleXor(value, distance); }
+uint64_t trade(uint64_t value, uint distance) {
+    return packUint2x32(subgroupShuffleXor(unpackUint2x32(value), distance));
+}
+
+#define PLUS(a, b) ((a) + (b))
+
+#define DEFINE_REDUCTION(name, type, combine)                                                      \
+    type lanes_##name(type value, uint count) {                                                    \
+        UNROLL for (uint distance = 1; distance < LANES; distance *= 2) {                          \
+            if (distance < count) value = combine(value, trade(value, distance));                  \
+        }                                                                                          \
+        return value;                                                                              \
+    }                                                                                              \
+    shared type name##_##type##_of_warps[WARPS];                                                   \
+    type team_##name(type value, uint size) {                                                      \
+        value = lanes_##name(value, size);                                                         \
+        if (size <= LANES) return value;                                                           \
+        if (lane() == 0) name##_##type##_of_warps[warp()] = value;                                 \
+        barrier();                                                                                 \
+        const uint warps = size / LANES, first = warp() & ~(warps - 1);                            \
+        value = name##_##type##_of_warps[first + (lane() & (warps - 1))];                          \
+        UNROLL for (uint i = LANES; i < WARPS; i += LANES) {                                       \
+            if (i < warps) value = combine(value, name##_##type##_of_warps[first + i + lane()]);   \
+        }                                                                                          \
+        barrier();                                                                                 \
+        return lanes_##name(value, warps);                                                         \
+    }
+
+DEFINE_REDUCTION(sum, float, PLUS)
+DEFINE_REDUCTION(sum, uint64_t, PLUS)
+DEFINE_REDUCTION(max, uint, max)
+
+// One instruction on some GPUs.
+uint warp_max(uint value) { return LANES == SUBGROUP ? subgroupMax(value) : lanes_max(value, LANES); }
+float warp_sum(float value) { return lanes_sum(value, LANES); }
