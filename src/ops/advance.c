@@ -41,6 +41,7 @@ tks_status tks_advance_workspace(const tks_device *device, const tks_advance_arg
                                  size_t *bytes) {
     tks_advance_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, advance));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -52,6 +53,7 @@ tks_status tks_advance(const tks_exec *exec, const tks_advance_args *args) {
     tks_exec on;
     tks_advance_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, advance));
     TKS_TRY(read_args(args, &checked));
     TKS_TRY(
         tks_check_dense_rows(checked.query_offsets, checked.batch, checked.tokens, checked.rows));

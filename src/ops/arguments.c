@@ -57,6 +57,17 @@ tks_status tks_exec_read(const tks_exec *given, tks_exec *exec) {
     return tks_check_present("exec.device", exec->device);
 }
 
+tks_status tks_check_kernel(const tks_device *device, const char *operation, bool is_present) {
+    if (is_present) return TKS_OK;
+    return TKS_FAIL(TKS_UNSUPPORTED, "%s is not supported on %s", operation, device->info.name);
+}
+
+tks_status tks_check_device_has_type(const tks_device *device, const char *name, tks_type type) {
+    if (!device->kernels.has_weight_type || device->kernels.has_weight_type(type)) return TKS_OK;
+    return TKS_FAIL(TKS_UNSUPPORTED, "%s is %s, which is not supported for weights on %s", name,
+                    tks_type_name(type), device->info.name);
+}
+
 tks_status tks_check_present(const char *name, const void *pointer) {
     return pointer ? TKS_OK : TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is null", name);
 }

@@ -25,6 +25,15 @@ tks_status tks_struct_report(const void *whole, size_t whole_size, void *info, s
 
 tks_status tks_exec_read(const tks_exec *given, tks_exec *exec);
 
+/* Refuses an operation whose entry in the device's table is null. It comes before the arguments are
+ * read, so that any arguments tell a caller whether the device has the operation. */
+#define TKS_CHECK_KERNEL(device, name)                                                             \
+    tks_check_kernel(device, "tks_" #name, (device)->kernels.name != NULL)
+tks_status tks_check_kernel(const tks_device *device, const char *operation, bool is_present);
+
+/* Refuses a type of weights that the device's kernels do not read. */
+tks_status tks_check_device_has_type(const tks_device *device, const char *name, tks_type type);
+
 tks_status tks_check_present(const char *name, const void *pointer);
 tks_status tks_check_aligned(const char *name, const void *pointer, size_t alignment);
 /* Present and aligned. */

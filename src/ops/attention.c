@@ -65,10 +65,13 @@ static tks_status read_queries(const tks_attention_args *args, tks_attention_job
     return TKS_OK;
 }
 
-static tks_status read_capacity(const tks_attention_args *args, tks_attention_job *job) {
+static tks_status read_capacity(const tks_device *device, const tks_attention_args *args,
+                                tks_attention_job *job) {
     const int64_t width = args->page_table_width, page_slots = job->cache.page_slots;
     TKS_TRY(tks_resolve_page_table(args->batch, page_slots, width, &job->page_table_stride));
     job->is_paged = width > 0;
+    const tks_axis table = {"page_table_stride", &job->page_table_stride, job->batch};
+    if (job->is_paged) TKS_TRY(tks_check_stride_limit(device, table));
     job->capacity = (int32_t)(job->is_paged ? width * page_slots : page_slots);
     if (job->is_paged || job->batch <= job->cache.pages) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
@@ -101,18 +104,20 @@ static tks_status read_scaling(const tks_attention_args *args, tks_attention_job
     return TKS_OK;
 }
 
-static tks_status resolve_arrays(tks_attention_job *job) {
+static tks_status resolve_arrays(const tks_device *device, tks_attention_job *job) {
     TKS_TRY(tks_check_type("q_type", job->q.type));
     TKS_TRY(tks_check_type("out_type", job->out.type));
     const tks_axis *q = TKS_HEAD_AXES("q", job->q, job->rows, job->heads);
     const tks_axis *out = TKS_HEAD_AXES("out", job->out, job->rows, job->heads);
-    TKS_TRY(tks_resolve_axes(q, 2, job->cache.keys.dim));
-    TKS_TRY(tks_resolve_axes(out, 2, job->cache.values.dim));
+    TKS_TRY(tks_resolve_limited_axes(device, q, 2, job->cache.keys.dim));
+    TKS_TRY(tks_resolve_limited_axes(device, out, 2, job->cache.values.dim));
     TKS_TRY(tks_check_axes_apart(out, 2, job->cache.values.dim));
-    return tks_resolve_output_stride("lse_stride", &job->lse.stride, job->rows, job->heads);
+    TKS_TRY(tks_resolve_output_stride("lse_stride", &job->lse.stride, job->rows, job->heads));
+    return tks_check_stride_limit(device, (tks_axis){"lse_stride", &job->lse.stride, job->rows});
 }
 
-tks_status tks_make_attention_job(const tks_attention_args *args, tks_attention_job *job) {
+tks_status tks_make_attention_job(const tks_device *device, const tks_attention_args *args,
+                                  tks_attention_job *job) {
     *job = (tks_attention_job){
         .q = {(void *)args->q, args->q_stride, args->q_head_stride, args->q_type},
         .out = {args->out, args->out_stride, args->out_head_stride, args->out_type},
@@ -122,12 +127,12 @@ tks_status tks_make_attention_job(const tks_attention_args *args, tks_attention_
         .page_table = args->page_table,
         .sinks = args->sinks,
         .page_table_stride = args->page_table_stride};
-    TKS_TRY(tks_read_cache(args->cache, &job->cache));
+    TKS_TRY(tks_read_cache(device, args->cache, &job->cache));
     TKS_TRY(read_queries(args, job));
-    TKS_TRY(read_capacity(args, job));
+    TKS_TRY(read_capacity(device, args, job));
     TKS_TRY(read_window(args, job));
     TKS_TRY(read_scaling(args, job));
-    return resolve_arrays(job);
+    return resolve_arrays(device, job);
 }
 
 tks_status tks_check_sequence_pointers(const tks_attention_job *job) {
@@ -139,10 +144,11 @@ tks_status tks_check_sequence_pointers(const tks_attention_job *job) {
     return TKS_CHECK_OPERANDS(operands);
 }
 
-static tks_status read_args(const tks_attention_args *given, tks_attention_job *job) {
+static tks_status read_args(const tks_device *device, const tks_attention_args *given,
+                            tks_attention_job *job) {
     tks_attention_args args;
     TKS_TRY(tks_struct_read(&layout, given, &args));
-    TKS_TRY(tks_make_attention_job(&args, job));
+    TKS_TRY(tks_make_attention_job(device, &args, job));
     if (tks_longest_span(job) <= TKS_ATTENTION_MAX_SPAN) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
                     "the capacity is %d and window is %" PRId64
@@ -160,7 +166,8 @@ tks_status tks_attention_workspace(const tks_device *device, const tks_attention
                                    size_t *bytes) {
     tks_attention_job job;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_args(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(device, attention));
+    TKS_TRY(read_args(device, args, &job));
     *bytes = tks_has_queries(&job) ? device->kernels.attention_workspace(device, &job) : 0;
     return TKS_OK;
 }
@@ -171,7 +178,8 @@ tks_status tks_attention(const tks_exec *exec, const tks_attention_args *args) {
     tks_exec on;
     tks_attention_job job;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_args(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, attention));
+    TKS_TRY(read_args(on.device, args, &job));
     TKS_TRY(tks_check_sequence_pointers(&job));
     if (!tks_has_queries(&job)) return TKS_OK;
     TKS_TRY(tks_check_heads_pointer("q", &job.q));

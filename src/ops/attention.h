@@ -5,7 +5,8 @@
 #include "ops/kv_cache.h"
 
 /* Checks all of a whole struct but the pointers to device memory, and the limit on the span. */
-tks_status tks_make_attention_job(const tks_attention_args *args, tks_attention_job *job);
+tks_status tks_make_attention_job(const tks_device *device, const tks_attention_args *args,
+                                  tks_attention_job *job);
 
 /* Those that say which queries there are, and what they see. */
 tks_status tks_check_sequence_pointers(const tks_attention_job *job);

@@ -37,6 +37,7 @@ tks_status tks_attention_merge_workspace(const tks_device *device,
                                          const tks_attention_merge_args *args, size_t *bytes) {
     tks_attention_merge_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, attention_merge));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -48,6 +49,7 @@ tks_status tks_attention_merge(const tks_exec *exec, const tks_attention_merge_a
     tks_exec on;
     tks_attention_merge_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, attention_merge));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     const tks_operand operands[] = {{"outs", checked.outs, tks_type_size(checked.outs_type), true},

@@ -38,12 +38,14 @@ void tks_attention_apply_init(tks_attention_apply_args *args, size_t size) {
      (whole).tokens = (stage).tokens, (whole).query_offsets = (stage).query_offsets,               \
      (whole).rows = (stage).rows, (whole).window = (stage).window)
 
-static tks_status make_job(const tks_attention_args *whole, tks_attention_job *job) {
-    TKS_TRY(tks_make_attention_job(whole, job));
+static tks_status make_job(const tks_device *device, const tks_attention_args *whole,
+                           tks_attention_job *job) {
+    TKS_TRY(tks_make_attention_job(device, whole, job));
     return tks_check_range("cache.page_slots", job->capacity, 1, TKS_ATTENTION_MAX_SPAN);
 }
 
-static tks_status read_scores(const tks_attention_scores_args *given, tks_attention_job *job) {
+static tks_status read_scores(const tks_device *device, const tks_attention_scores_args *given,
+                              tks_attention_job *job) {
     tks_attention_scores_args args;
     tks_attention_args whole;
     TKS_TRY(tks_struct_read(&scores_layout, given, &args));
@@ -51,32 +53,34 @@ static tks_status read_scores(const tks_attention_scores_args *given, tks_attent
     whole.q = args.q, whole.q_type = args.q_type;
     whole.q_stride = args.q_stride, whole.q_head_stride = args.q_head_stride;
     whole.scale = args.scale, whole.softcap = args.softcap;
-    TKS_TRY(make_job(&whole, job));
+    TKS_TRY(make_job(device, &whole, job));
     job->scores = (tks_heads){args.scores, args.scores_stride, args.scores_head_stride, TKS_F32};
     const tks_axis *axes = TKS_HEAD_AXES("scores", job->scores, job->rows, job->heads);
-    TKS_TRY(tks_resolve_axes(axes, 2, job->capacity));
+    TKS_TRY(tks_resolve_limited_axes(device, axes, 2, job->capacity));
     return tks_check_axes_apart(axes, 2, job->capacity);
 }
 
-static tks_status read_apply(const tks_attention_apply_args *given, tks_attention_job *job) {
+static tks_status read_apply(const tks_device *device, const tks_attention_apply_args *given,
+                             tks_attention_job *job) {
     tks_attention_apply_args args;
     tks_attention_args whole;
     TKS_TRY(tks_struct_read(&apply_layout, given, &args));
     TAKE_SHARED_FIELDS(whole, args);
     whole.out = args.out, whole.out_type = args.out_type;
     whole.out_stride = args.out_stride, whole.out_head_stride = args.out_head_stride;
-    TKS_TRY(make_job(&whole, job));
+    TKS_TRY(make_job(device, &whole, job));
     job->scores =
         (tks_heads){(void *)args.probs, args.probs_stride, args.probs_head_stride, TKS_F32};
-    return tks_resolve_axes(TKS_HEAD_AXES("probs", job->scores, job->rows, job->heads), 2,
-                            job->capacity);
+    return tks_resolve_limited_axes(
+        device, TKS_HEAD_AXES("probs", job->scores, job->rows, job->heads), 2, job->capacity);
 }
 
 tks_status tks_attention_scores_workspace(const tks_device *device,
                                           const tks_attention_scores_args *args, size_t *bytes) {
     tks_attention_job job;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_scores(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(device, attention_scores));
+    TKS_TRY(read_scores(device, args, &job));
     *bytes = tks_has_queries(&job) ? device->kernels.attention_scores_workspace(device, &job) : 0;
     return TKS_OK;
 }
@@ -85,7 +89,8 @@ tks_status tks_attention_apply_workspace(const tks_device *device,
                                          const tks_attention_apply_args *args, size_t *bytes) {
     tks_attention_job job;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_apply(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(device, attention_apply));
+    TKS_TRY(read_apply(device, args, &job));
     *bytes = tks_has_queries(&job) ? device->kernels.attention_apply_workspace(device, &job) : 0;
     return TKS_OK;
 }
@@ -96,7 +101,8 @@ tks_status tks_attention_scores(const tks_exec *exec, const tks_attention_scores
     tks_exec on;
     tks_attention_job job;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_scores(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, attention_scores));
+    TKS_TRY(read_scores(on.device, args, &job));
     TKS_TRY(tks_check_sequence_pointers(&job));
     if (!tks_has_queries(&job)) return TKS_OK;
     TKS_TRY(tks_check_heads_pointer("q", &job.q));
@@ -115,7 +121,8 @@ tks_status tks_attention_apply(const tks_exec *exec, const tks_attention_apply_a
     tks_exec on;
     tks_attention_job job;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_apply(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, attention_apply));
+    TKS_TRY(read_apply(on.device, args, &job));
     TKS_TRY(tks_check_sequence_pointers(&job));
     if (!tks_has_queries(&job)) return TKS_OK;
     TKS_TRY(tks_check_heads_pointer("probs", &job.scores));

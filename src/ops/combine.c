@@ -24,6 +24,7 @@ tks_status tks_combine_workspace(const tks_device *device, const tks_combine_arg
                                  size_t *bytes) {
     tks_combine_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, combine));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     TKS_TRY(tks_check_combine(&checked));
     *bytes = 0;
@@ -36,6 +37,7 @@ tks_status tks_combine(const tks_exec *exec, const tks_combine_args *args) {
     tks_exec on;
     tks_combine_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, combine));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     TKS_TRY(tks_check_combine(&checked));
     if (checked.tokens == 0) return TKS_OK;

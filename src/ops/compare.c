@@ -32,6 +32,7 @@ tks_status tks_compare_workspace(const tks_device *device, const tks_compare_arg
                                  size_t *bytes) {
     tks_compare_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, compare));
     TKS_TRY(read_args(args, &checked));
     *bytes = checked.rows ? device->kernels.compare_workspace(device, &checked) : 0;
     return TKS_OK;
@@ -43,6 +44,7 @@ tks_status tks_compare(const tks_exec *exec, const tks_compare_args *args) {
     tks_exec on;
     tks_compare_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, compare));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

@@ -114,6 +114,7 @@ tks_status tks_experts_workspace(const tks_device *device, const tks_experts_arg
                                  size_t *bytes) {
     tks_experts_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, experts));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     if (checked.gate || checked.up || checked.down) {
         TKS_TRY(check_args(device, &checked));
@@ -138,6 +139,7 @@ tks_status tks_experts(const tks_exec *exec, const tks_experts_args *args) {
     tks_exec on;
     tks_experts_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, experts));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     TKS_TRY(check_args(on.device, &checked));
     if (checked.tokens == 0) return TKS_OK;

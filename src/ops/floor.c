@@ -22,6 +22,7 @@ tks_status tks_floor_workspace(const tks_device *device, const tks_floor_args *a
                                size_t *bytes) {
     tks_floor_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, floor));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -33,6 +34,7 @@ tks_status tks_floor(const tks_exec *exec, const tks_floor_args *args) {
     tks_exec on;
     tks_floor_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, floor));
     TKS_TRY(read_args(args, &checked));
     if (checked.bytes == 0) return TKS_OK;
     TKS_TRY(tks_check_array("input", checked.input, VECTOR_BYTES));

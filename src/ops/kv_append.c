@@ -25,7 +25,8 @@ static tks_status check_rows_apart(const char *const names[3], const tks_kv *cac
     return tks_check_axes_apart(axes, 3, side->row_bytes / unit);
 }
 
-tks_status tks_make_append_job(const tks_kv_append_args *args, tks_append_job *job) {
+tks_status tks_make_append_job(const tks_device *device, const tks_kv_append_args *args,
+                               tks_append_job *job) {
     static const char *const key_names[] = {"cache.key_head_stride", "cache.key_slot_stride",
                                             "cache.key_page_stride"};
     static const char *const value_names[] = {"cache.value_head_stride", "cache.value_slot_stride",
@@ -40,19 +41,22 @@ tks_status tks_make_append_job(const tks_kv_append_args *args, tks_append_job *j
         .slots_type = args->slots_type,
         .tokens = (int32_t)args->tokens};
     const tks_kv *cache = &job->cache;
-    TKS_TRY(tks_read_cache(args->cache, &job->cache));
+    TKS_TRY(tks_read_cache(device, args->cache, &job->cache));
     TKS_TRY(check_rows_apart(key_names, cache, &cache->keys));
     TKS_TRY(check_rows_apart(value_names, cache, &cache->values));
-    TKS_TRY(tks_resolve_axes(TKS_HEAD_AXES("keys", job->keys, args->tokens, cache->kv_heads), 2,
-                             cache->keys.dim));
-    return tks_resolve_axes(TKS_HEAD_AXES("values", job->values, args->tokens, cache->kv_heads), 2,
-                            cache->values.dim);
+    TKS_TRY(tks_resolve_limited_axes(
+        device, TKS_HEAD_AXES("keys", job->keys, args->tokens, cache->kv_heads), 2,
+        cache->keys.dim));
+    return tks_resolve_limited_axes(
+        device, TKS_HEAD_AXES("values", job->values, args->tokens, cache->kv_heads), 2,
+        cache->values.dim);
 }
 
-static tks_status read_args(const tks_kv_append_args *given, tks_append_job *job) {
+static tks_status read_args(const tks_device *device, const tks_kv_append_args *given,
+                            tks_append_job *job) {
     tks_kv_append_args args;
     TKS_TRY(tks_struct_read(&layout, given, &args));
-    return tks_make_append_job(&args, job);
+    return tks_make_append_job(device, &args, job);
 }
 
 static tks_status check_values(const tks_append_job *job) {
@@ -78,7 +82,8 @@ tks_status tks_kv_append_workspace(const tks_device *device, const tks_kv_append
                                    size_t *bytes) {
     tks_append_job job;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_args(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(device, kv_append));
+    TKS_TRY(read_args(device, args, &job));
     *bytes = 0;
     return TKS_OK;
 }
@@ -89,7 +94,8 @@ tks_status tks_kv_append(const tks_exec *exec, const tks_kv_append_args *args) {
     tks_exec on;
     tks_append_job job;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_args(args, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, kv_append));
+    TKS_TRY(read_args(on.device, args, &job));
     if (job.tokens == 0) return TKS_OK;
     TKS_TRY(tks_check_append_pointers(&job));
     return tks_submit(&on, call_kv_append, &job, sizeof job);

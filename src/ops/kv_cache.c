@@ -25,6 +25,21 @@ tks_status tks_resolve_axes(const tks_axis *axes, int count, int64_t width) {
     return TKS_OK;
 }
 
+tks_status tks_check_stride_limit(const tks_device *device, tks_axis axis) {
+    const int64_t limit = device->kernels.max_attention_stride;
+    if (limit == 0 || axis.count <= 1 || imaxabs(*axis.stride) <= limit) return TKS_OK;
+    return TKS_FAIL(TKS_UNSUPPORTED,
+                    "%s is %" PRId64 ", but on %s must be from %" PRId64 " to %" PRId64, axis.name,
+                    *axis.stride, device->info.name, -limit, limit);
+}
+
+tks_status tks_resolve_limited_axes(const tks_device *device, const tks_axis *axes, int count,
+                                    int64_t width) {
+    TKS_TRY(tks_resolve_axes(axes, count, width));
+    for (int i = 0; i < count; i++) TKS_TRY(tks_check_stride_limit(device, axes[i]));
+    return TKS_OK;
+}
+
 tks_status tks_check_axes_apart(const tks_axis *axes, int count, int64_t width) {
     for (const tks_axis *axis = axes; axis < axes + count; axis++) {
         const int64_t step = imaxabs(*axis->stride);
@@ -52,10 +67,10 @@ tks_status tks_check_head_dim(const char *name, int64_t dim, tks_type type) {
                     dim, tks_type_name(type), step, step, TKS_MAX_HEAD_DIM);
 }
 
-static tks_status read_side(tks_type type, void *data, int64_t dim, const tks_axis axes[3],
-                            tks_kv_side *side) {
+static tks_status read_side(const tks_device *device, tks_type type, void *data, int64_t dim,
+                            const tks_axis axes[3], tks_kv_side *side) {
     const int64_t length = tks_row_length(type, dim), unit = tks_stride_unit(type);
-    TKS_TRY(tks_resolve_axes(axes, 3, length));
+    TKS_TRY(tks_resolve_limited_axes(device, axes, 3, length));
     for (int i = 0; i < 3; i++)
         if (*axes[i].stride * unit % 2)
             return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is %" PRId64 ", but for q8_0 must be even",
@@ -69,7 +84,7 @@ static tks_status read_side(tks_type type, void *data, int64_t dim, const tks_ax
     return TKS_OK;
 }
 
-tks_status tks_read_cache(const tks_kv_cache *given, tks_kv *cache) {
+tks_status tks_read_cache(const tks_device *device, const tks_kv_cache *given, tks_kv *cache) {
     tks_kv_cache c;
     TKS_TRY(tks_check_present("cache", given));
     TKS_TRY(tks_struct_read(&layout, given, &c));
@@ -90,8 +105,8 @@ tks_status tks_read_cache(const tks_kv_cache *given, tks_kv *cache) {
     const tks_axis value_axes[] = {{"cache.value_head_stride", &c.value_head_stride, c.kv_heads},
                                    {"cache.value_slot_stride", &c.value_slot_stride, c.page_slots},
                                    {"cache.value_page_stride", &c.value_page_stride, c.pages}};
-    TKS_TRY(read_side(c.type, c.keys, c.key_dim, key_axes, &cache->keys));
-    return read_side(c.type, c.values, c.value_dim, value_axes, &cache->values);
+    TKS_TRY(read_side(device, c.type, c.keys, c.key_dim, key_axes, &cache->keys));
+    return read_side(device, c.type, c.values, c.value_dim, value_axes, &cache->values);
 }
 
 tks_status tks_check_cache_side(const char *name, const tks_kv *cache, const tks_kv_side *side) {

@@ -38,6 +38,7 @@ tks_status tks_logprobs_workspace(const tks_device *device, const tks_logprobs_a
                                   size_t *bytes) {
     tks_logprobs_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, logprobs));
     TKS_TRY(read_args(args, &checked));
     *bytes = checked.rows ? device->kernels.logprobs_workspace(device, &checked) : 0;
     return TKS_OK;
@@ -49,6 +50,7 @@ tks_status tks_logprobs(const tks_exec *exec, const tks_logprobs_args *args) {
     tks_exec on;
     tks_logprobs_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, logprobs));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

@@ -61,6 +61,7 @@ tks_status tks_matvec_workspace(const tks_device *device, const tks_matvec_args 
                                 size_t *bytes) {
     tks_matvec_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, matvec));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     const tks_weights to_come = {
         .device = device, .rows = 1, .width = checked.width, .experts = 1, .type = TKS_F32};
@@ -82,6 +83,7 @@ tks_status tks_matvec(const tks_exec *exec, const tks_matvec_args *args) {
     tks_exec on;
     tks_matvec_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, matvec));
     TKS_TRY(tks_struct_read(&layout, args, &checked));
     TKS_TRY(check_args(on.device, &checked));
     if (checked.tokens == 0) return TKS_OK;

@@ -96,6 +96,7 @@ tks_status tks_rms_norm_workspace(const tks_device *device, const tks_rms_norm_a
                                   size_t *bytes) {
     tks_rms_norm_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, rms_norm));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -107,6 +108,7 @@ tks_status tks_rms_norm(const tks_exec *exec, const tks_rms_norm_args *args) {
     tks_exec on;
     tks_rms_norm_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, rms_norm));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

@@ -63,9 +63,11 @@ static tks_status read_quantize(const tks_device *device, const tks_quantize_arg
                            args->output_type, &args->output_stride);
 }
 
-static tks_status read_dequantize(const tks_dequantize_args *given, tks_dequantize_args *args) {
+static tks_status read_dequantize(const tks_device *device, const tks_dequantize_args *given,
+                                  tks_dequantize_args *args) {
     TKS_TRY(tks_struct_read(&dequantize_layout, given, args));
     TKS_TRY(tks_check_weight_row("input_type", args->input_type, args->width));
+    TKS_TRY(tks_check_device_has_type(device, "input_type", args->input_type));
     TKS_TRY(tks_check_type("output_type", args->output_type));
     return resolve_strides(args->rows, args->width, args->input_type, &args->input_stride,
                            args->output_type, &args->output_stride);
@@ -75,6 +77,7 @@ tks_status tks_quantize_workspace(const tks_device *device, const tks_quantize_a
                                   size_t *bytes) {
     tks_quantize_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, quantize));
     TKS_TRY(read_quantize(device, args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -84,7 +87,8 @@ tks_status tks_dequantize_workspace(const tks_device *device, const tks_dequanti
                                     size_t *bytes) {
     tks_dequantize_args checked;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_dequantize(args, &checked));
+    TKS_TRY(TKS_CHECK_KERNEL(device, dequantize));
+    TKS_TRY(read_dequantize(device, args, &checked));
     *bytes = 0;
     return TKS_OK;
 }
@@ -96,6 +100,7 @@ tks_status tks_quantize(const tks_exec *exec, const tks_quantize_args *args) {
     tks_exec on;
     tks_quantize_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, quantize));
     TKS_TRY(read_quantize(on.device, args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(checked.input, checked.input_type, checked.output, checked.output_type));
@@ -111,7 +116,8 @@ tks_status tks_dequantize(const tks_exec *exec, const tks_dequantize_args *args)
     tks_exec on;
     tks_dequantize_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_dequantize(args, &checked));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, dequantize));
+    TKS_TRY(read_dequantize(on.device, args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(checked.input, checked.input_type, checked.output, checked.output_type));
     return tks_submit(&on, call_dequantize, &checked, sizeof checked);

@@ -43,20 +43,22 @@ static tks_status check_options(tks_rope_args *args) {
     return tks_check_id_type("slots_type", args->slots_type);
 }
 
-static tks_status resolve_side(const tks_axis *from, const tks_axis *to, int64_t dim) {
-    TKS_TRY(tks_resolve_axes(from, 2, dim));
-    TKS_TRY(tks_resolve_axes(to, 2, dim));
+static tks_status resolve_side(const tks_device *device, const tks_axis *from, const tks_axis *to,
+                               int64_t dim) {
+    TKS_TRY(tks_resolve_limited_axes(device, from, 2, dim));
+    TKS_TRY(tks_resolve_limited_axes(device, to, 2, dim));
     return tks_check_axes_apart(to, 2, dim);
 }
 
-static tks_status read_cache(const tks_rope_args *args, tks_append_job *append) {
+static tks_status read_cache(const tks_device *device, const tks_rope_args *args,
+                             tks_append_job *append) {
     tks_kv_append_args part;
     tks_kv_append_init(&part, sizeof part);
     part.cache = args->cache, part.tokens = args->tokens, part.type = args->type;
     part.keys = args->keys, part.values = args->values;
     part.values_stride = args->values_stride, part.values_head_stride = args->values_head_stride;
     part.slots = args->slots, part.slots_type = args->slots_type;
-    TKS_TRY(tks_make_append_job(&part, append));
+    TKS_TRY(tks_make_append_job(device, &part, append));
     if (append->cache.kv_heads == args->kv_heads && append->cache.keys.dim == args->dim)
         return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
@@ -65,7 +67,8 @@ static tks_status read_cache(const tks_rope_args *args, tks_append_job *append) 
                     args->kv_heads, args->dim, append->cache.kv_heads, append->cache.keys.dim);
 }
 
-static tks_status read_args(const tks_rope_args *given, tks_rope_args *args, tks_rope_job *job) {
+static tks_status read_args(const tks_device *device, const tks_rope_args *given,
+                            tks_rope_args *args, tks_rope_job *job) {
     TKS_TRY(tks_struct_read(&layout, given, args));
     TKS_TRY(check_options(args));
     const tks_type type = args->type;
@@ -91,12 +94,12 @@ static tks_status read_args(const tks_rope_args *given, tks_rope_args *args, tks
         .epsilon = args->epsilon,
         .weight_offset = args->weight_offset,
         .is_interleaved = args->interleaved};
-    TKS_TRY(resolve_side(TKS_HEAD_AXES("q", job->q.from, tokens, args->heads),
+    TKS_TRY(resolve_side(device, TKS_HEAD_AXES("q", job->q.from, tokens, args->heads),
                          TKS_HEAD_AXES("q_out", job->q.to, tokens, args->heads), args->dim));
-    TKS_TRY(resolve_side(TKS_HEAD_AXES("keys", job->keys.from, tokens, args->kv_heads),
+    TKS_TRY(resolve_side(device, TKS_HEAD_AXES("keys", job->keys.from, tokens, args->kv_heads),
                          TKS_HEAD_AXES("keys_out", job->keys.to, tokens, args->kv_heads),
                          args->dim));
-    return args->cache ? read_cache(args, &job->append) : TKS_OK;
+    return args->cache ? read_cache(device, args, &job->append) : TKS_OK;
 }
 
 /* `names` are of the input, the output, the weight and the count of heads. */
@@ -139,7 +142,8 @@ tks_status tks_rope_workspace(const tks_device *device, const tks_rope_args *arg
     tks_rope_args checked;
     tks_rope_job job;
     TKS_TRY(tks_check_query(device, bytes));
-    TKS_TRY(read_args(args, &checked, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(device, rope));
+    TKS_TRY(read_args(device, args, &checked, &job));
     *bytes = 0;
     return TKS_OK;
 }
@@ -151,7 +155,8 @@ tks_status tks_rope(const tks_exec *exec, const tks_rope_args *args) {
     tks_rope_args checked;
     tks_rope_job job;
     TKS_TRY(tks_exec_read(exec, &on));
-    TKS_TRY(read_args(args, &checked, &job));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, rope));
+    TKS_TRY(read_args(on.device, args, &checked, &job));
     if (job.tokens == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked, &job));
     if (job.q.heads + job.keys.heads == 0) return TKS_OK;

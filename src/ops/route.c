@@ -80,6 +80,7 @@ tks_status tks_route_workspace(const tks_device *device, const tks_route_args *a
                                size_t *bytes) {
     tks_route_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, route));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -91,6 +92,7 @@ tks_status tks_route(const tks_exec *exec, const tks_route_args *args) {
     tks_exec on;
     tks_route_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, route));
     TKS_TRY(read_args(args, &checked));
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

@@ -59,6 +59,7 @@ tks_status tks_embed_workspace(const tks_device *device, const tks_embed_args *a
                                size_t *bytes) {
     tks_embed_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, embed));
     TKS_TRY(read_embed(device, args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -68,6 +69,7 @@ tks_status tks_unpack_workspace(const tks_device *device, const tks_unpack_args 
                                 size_t *bytes) {
     tks_unpack_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, unpack));
     TKS_TRY(read_unpack(device, args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -79,6 +81,7 @@ tks_status tks_embed(const tks_exec *exec, const tks_embed_args *args) {
     tks_exec on;
     tks_embed_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, embed));
     TKS_TRY(read_embed(on.device, args, &checked));
     if (checked.tokens == 0) return TKS_OK;
     TKS_TRY(tks_check_array("ids", checked.ids, tks_type_size(checked.ids_type)));
@@ -92,6 +95,7 @@ tks_status tks_unpack(const tks_exec *exec, const tks_unpack_args *args) {
     tks_exec on;
     tks_unpack_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, unpack));
     TKS_TRY(read_unpack(on.device, args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(tks_check_array("output", checked.output, tks_type_size(checked.output_type)));

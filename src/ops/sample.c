@@ -108,6 +108,7 @@ tks_status tks_sample_workspace(const tks_device *device, const tks_sample_args 
                                 size_t *bytes) {
     tks_sample_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, sample));
     TKS_TRY(read_args(args, &checked));
     *bytes = checked.rows ? device->kernels.sample_workspace(device, &checked) : 0;
     return TKS_OK;
@@ -119,6 +120,7 @@ tks_status tks_sample(const tks_exec *exec, const tks_sample_args *args) {
     tks_exec on;
     tks_sample_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, sample));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

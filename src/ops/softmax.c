@@ -69,6 +69,7 @@ tks_status tks_softmax_workspace(const tks_device *device, const tks_softmax_arg
                                  size_t *bytes) {
     tks_softmax_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, softmax));
     TKS_TRY(read_args(args, &checked));
     *bytes = checked.rows ? device->kernels.softmax_workspace(device, &checked) : 0;
     return TKS_OK;
@@ -80,6 +81,7 @@ tks_status tks_softmax(const tks_exec *exec, const tks_softmax_args *args) {
     tks_exec on;
     tks_softmax_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, softmax));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

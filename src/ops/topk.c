@@ -40,6 +40,7 @@ static tks_status check_pointers(const tks_topk_args *args) {
 tks_status tks_topk_workspace(const tks_device *device, const tks_topk_args *args, size_t *bytes) {
     tks_topk_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, topk));
     TKS_TRY(read_args(args, &checked));
     *bytes = checked.rows ? device->kernels.topk_workspace(device, &checked) : 0;
     return TKS_OK;
@@ -51,6 +52,7 @@ tks_status tks_topk(const tks_exec *exec, const tks_topk_args *args) {
     tks_exec on;
     tks_topk_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, topk));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

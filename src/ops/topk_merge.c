@@ -40,6 +40,7 @@ tks_status tks_topk_merge_workspace(const tks_device *device, const tks_topk_mer
                                     size_t *bytes) {
     tks_topk_merge_args checked;
     TKS_TRY(tks_check_query(device, bytes));
+    TKS_TRY(TKS_CHECK_KERNEL(device, topk_merge));
     TKS_TRY(read_args(args, &checked));
     *bytes = 0;
     return TKS_OK;
@@ -51,6 +52,7 @@ tks_status tks_topk_merge(const tks_exec *exec, const tks_topk_merge_args *args)
     tks_exec on;
     tks_topk_merge_args checked;
     TKS_TRY(tks_exec_read(exec, &on));
+    TKS_TRY(TKS_CHECK_KERNEL(on.device, topk_merge));
     TKS_TRY(read_args(args, &checked));
     if (checked.rows == 0) return TKS_OK;
     TKS_TRY(check_pointers(&checked));

@@ -19,8 +19,10 @@ void tks_weights_init(tks_weights_args *args, size_t size) { tks_struct_init(&la
 /* Fills all of `weights` but its memory. */
 static tks_status describe(const tks_device *device, const tks_weights_args *given,
                            tks_weights_args *args, tks_weights *weights) {
+    TKS_TRY(tks_check_kernel(device, "tks_weights_create", device->kernels.pack != NULL));
     TKS_TRY(tks_struct_read(&layout, given, args));
     TKS_TRY(tks_check_weight_row("type", args->type, args->width));
+    TKS_TRY(tks_check_device_has_type(device, "type", args->type));
     TKS_TRY(tks_check_range("rows", args->rows, 1, TKS_MAX_ROWS));
     TKS_TRY(tks_check_range("experts", args->experts, 1, TKS_MAX_EXPERTS));
     TKS_TRY(tks_check_range("reserved", args->reserved, 0, 0));
