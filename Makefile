@@ -13,8 +13,8 @@
 #   make lint, format    check, or rewrite, the code's style
 #   make clean
 #
-# CUDA=OFF or CUDA=ON overrides the search for nvcc, and CMAKE_FLAGS passes anything else to CMake.
-# The build directory remembers both.
+# CUDA=OFF or CUDA=ON overrides the search for nvcc, and VULKAN=OFF or VULKAN=ON that for glslang and
+# Vulkan's headers. CMAKE_FLAGS passes anything else to CMake. The build directory remembers all three.
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -26,8 +26,9 @@ PYTEST_FLAGS ?= tests/python
 
 unexport PROMPT MODEL # or make would expand them
 
-# A CUDA in the environment is more likely to be a path.
-options := $(if $(findstring command,$(origin CUDA)),-DTOKSTEP_CUDA=$(CUDA)) $(CMAKE_FLAGS)
+# A CUDA or a VULKAN in the environment is more likely to be a path.
+back_ends := $(foreach name,CUDA VULKAN,$(if $(findstring command,$(origin $(name))),TOKSTEP_$(name)=$($(name))))
+options := $(addprefix -D,$(back_ends)) $(CMAKE_FLAGS)
 compile := MAKEFLAGS=--no-print-directory $(CMAKE) --build "$(BUILD)" --parallel $(JOBS)
 
 # $(call require,PROGRAM,DESCRIPTION,DEBIAN PACKAGE,FEDORA PACKAGE)
@@ -65,8 +66,7 @@ test: configure
 	@MAKEFLAGS= $(CTEST) --test-dir "$(BUILD)" --output-on-failure --parallel $(JOBS) $(CTEST_FLAGS)
 
 wheel:
-	@$(if $(findstring command,$(origin CUDA)),TOKSTEP_CUDA=$(CUDA)) \
-		$(PYTHON) -m pip wheel --no-deps --wheel-dir "$(BUILD)/dist" .
+	@$(back_ends) $(PYTHON) -m pip wheel --no-deps --wheel-dir "$(BUILD)/dist" .
 
 python: configure
 	@$(CMAKE) -S . -B "$(BUILD)" -DTOKSTEP_PYTHON=ON \

@@ -14,7 +14,8 @@ static const char usage[] =
     "Times the kernels beside the floor: a plain read of as many bytes, or a copy.\n"
     "A time is printed only once the outputs have been verified against the reference.\n\n"
     "A CASE is a name from --list, the start of some (topk, softmax/1024), or a shape:\n"
-    "OPERATION/ROWSxVOCAB/SETTINGS/TYPE, in f32, f16 or bf16. Default: all named cases.\n\n"
+    "OPERATION/ROWSxVOCAB/SETTINGS/TYPE, in f32, f16 or bf16. Default: all named cases.\n"
+    "Those whose operation or type the device lacks are skipped; to name just one is an error.\n\n"
     "  topk/8x32000/k40/bf16         topk_merge/8x32000/k40-shards4\n"
     "  softmax/8x32000/f32           logprobs/8x32000/bf16\n"
     "  compare/8x32000/bf16          compare/8x32000/f32-bf16\n"
@@ -46,7 +47,7 @@ static const char usage[] =
     "  --data KIND            logits: random (default), ascending, descending, equal, or similar:\n"
     "                         random, but compare's other logits are the base plus noise\n"
     "  --per-row              give sample its settings, seeds and offsets as arrays\n"
-    "  --no-dependent-launch  launch every kernel, the floor's too, the ordinary way\n"
+    "  --no-dependent-launch  on CUDA: launch every kernel, the floor's too, the ordinary way\n"
     "  --once                 for a profiler: make three direct calls each of the kernel, the\n"
     "                         naive method and the floor, and time nothing\n"
     "  --list                 print the cases' names, and run nothing\n"
@@ -248,12 +249,13 @@ static void print_total(const session *run) {
                1e6 * (double)model->tokens / model->total.us);
     if (model->left_out)
         remark("the total leaves out %" PRId64 " of %" PRId64
-               " products, whose matrices are unsupported; see tokstep inspect",
-               model->left_out, model->left_out + model->products);
+               " products, whose matrices are unsupported on %s; see tokstep inspect",
+               model->left_out, model->left_out + model->products, run->on.info.name);
 }
 
 static bool run_cases(session *run) {
     run->on = target_open(run->device, run->threads);
+    run->model.left_out += case_list_drop_unsupported(&run->list, &run->on);
     run->reference = target_open("cpu:reference", run->threads);
     if (run->no_dependent_launch) run->on.exec.flags |= TKS_NO_DEPENDENT_LAUNCH;
     if (!run->json) print_heading(run);

@@ -18,6 +18,7 @@
 #include "check/norm.h"
 #include "check/poser.h"
 #include "check/quantize.h"
+#include "check/report.h"
 #include "check/route.h"
 #include "check/runs.h"
 #include "check/sample.h"
@@ -31,7 +32,9 @@ static const char usage[] =
     "and checks that a row's bits never depend on its batch.\n\n"
     "An OPERATION is topk, topk_merge, softmax, sample, logprobs, compare, quantize, dequantize,\n"
     "embed, unpack, matvec, route, combine, experts, kv_append, attention, attention_merge,\n"
-    "attention_scores, attention_apply, rms_norm, rope or advance. Default: all.\n\n"
+    "attention_scores, attention_apply, rms_norm, rope or advance. Default: all.\n"
+    "Vulkan lacks some operations and types. Those are reported as unsupported, and fail "
+    "nothing.\n\n"
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
@@ -60,14 +63,17 @@ static const operation *const operations[] = {&topk_operation,
                                               &rms_norm_operation,
                                               &rope_operation,
                                               &advance_operation};
-enum { OPERATIONS = COUNT_OF(operations), MAX_REPORTS = 12 };
+enum { OPERATIONS = COUNT_OF(operations) };
 
 typedef struct session {
-    bool named[OPERATIONS], json;
+    bool named[OPERATIONS], json, quick;
     const char *device;
-    selection wanted;
+    int64_t seed;
+    int64_t only_case; /* -1 for all */
     subject *subjects;
     size_t subject_count;
+    bool has_checked; /* some device had some operation */
+    char latest_lack[256];
 } session;
 
 /* The command for the case that is running. Global, so that a crash can print it too. */
@@ -91,72 +97,37 @@ static void name_operation(session *run, const char *name) {
 }
 
 static session parse(int argc, char **argv) {
-    session run = {.wanted.only_case = -1};
+    session run = {.only_case = -1};
     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
         if (option_flag(&args, "--json"))
             run.json = true;
         else if (option_flag(&args, "--quick"))
-            run.wanted.quick = true;
+            run.quick = true;
         else if (option_value(&args, "--device"))
             run.device = args.value;
         else if (option_value(&args, "--seed"))
-            run.wanted.seed = value_as_integer(&args, 0, INT64_MAX);
+            run.seed = value_as_integer(&args, 0, INT64_MAX);
         else if (option_value(&args, "--case"))
-            run.wanted.only_case = value_as_integer(&args, 0, INT32_MAX);
+            run.only_case = value_as_integer(&args, 0, INT32_MAX);
         else
             name_operation(&run, as_operand(&args));
     int named = 0;
     for (int i = 0; i < OPERATIONS; i++) named += run.named[i];
-    if (run.wanted.only_case >= 0 && named != 1) die("--case needs the name of one operation");
+    if (run.only_case >= 0 && named != 1) die("--case needs the name of one operation");
     for (int i = 0; i < OPERATIONS && named == 0; i++) run.named[i] = true;
     return run;
 }
 
 static void open_devices(session *run) {
-    const size_t count = run->device ? 1 : tks_device_list(NULL, 0);
-    char(*names)[TKS_DEVICE_NAME_BYTES] = must_allocate(count, sizeof *names);
-    if (!run->device) tks_device_list(names, count);
-    run->subjects = must_allocate(count, sizeof *run->subjects);
-    for (size_t i = 0; i < count; i++) {
+    const device_list all = run->device ? (device_list){.count = 1} : list_devices();
+    run->subjects = must_allocate(all.count, sizeof *run->subjects);
+    for (size_t i = 0; i < all.count; i++) {
+        const char *name = run->device ? run->device : all.names[i];
         /* The reference is put to the test only where it is what users get. */
-        if (count > 1 && strcmp(names[i], "cpu:reference") == 0) continue;
-        run->subjects[run->subject_count++] = subject_open(run->device ? run->device : names[i]);
+        if (all.count > 1 && strcmp(name, "cpu:reference") == 0) continue;
+        run->subjects[run->subject_count++] = subject_open(name);
     }
-    free(names);
-}
-
-static void print_json_text(const char *key, const char *text) {
-    printf(",\"%s\":", key);
-    json_print_string(stdout, text, strlen(text));
-}
-
-static void report_failure(const session *run, const subject *tested, const problem *posed,
-                           int64_t number) {
-    char k[32] = "", shape[640];
-    if (posed->k) snprintf(k, sizeof k, ", k %" PRId64, posed->k);
-    snprintf(shape, sizeof shape, "%s, width %" PRId64 "%s, temperature %.9g%s%s",
-             tks_type_name(posed->type), posed->width, k, posed->temperature,
-             posed->log ? ", log" : "", posed->renormalize ? ", renormalize" : "");
-    const size_t used = posed->operation->pose ? 0 : strlen(shape);
-    if (posed->operation->describe)
-        posed->operation->describe(posed, shape + used, sizeof shape - used);
-    if (run->json) {
-        printf("{\"kind\":\"failure\",\"operation\":\"%s\",\"device\":\"%s\",\"case\":%" PRId64,
-               posed->operation->name, tested->on.info.name, number);
-        print_json_text("problem", shape);
-        print_json_text("call", tested->call);
-        print_json_text("reason", tested->reason);
-        print_json_text("repeat", repeat_command);
-        puts("}");
-    } else if (tested->record.failures <= MAX_REPORTS || tested->is_lost) {
-        printf("FAILED %s on %s: %s\n  call:   %s\n  fault:  %s\n  repeat: %s\n",
-               posed->operation->name, tested->on.info.name, shape, tested->call, tested->reason,
-               repeat_command);
-    } else if (tested->record.failures <= 8 * MAX_REPORTS) {
-        printf("FAILED %s on %s: %s (--case %" PRId64 "): %.320s\n", posed->operation->name,
-               tested->on.info.name, shape, number, tested->reason);
-    }
-    fflush(stdout);
+    free(all.names);
 }
 
 static bool passes(subject *tested, const posed_case *next, bool quick) {
@@ -168,67 +139,45 @@ static bool passes(subject *tested, const posed_case *next, bool quick) {
                : run_batches(tested, posed, next->style, quick, next->random);
 }
 
-static void run_case(session *run, const posed_case *next) {
+/* If true, tks_last_error has the reason. */
+static bool lacks_weights(const subject *tested, const planned_case *planned) {
+    return planned->outputs > 0 && target_lacks_weight_type(&tested->on, planned->type);
+}
+
+static bool takes(const subject *tested, const operation *op, const planned_case *planned) {
+    if (planned->needs_cpu && tested->on.info.backend != TKS_BACKEND_CPU) return false;
+    return !target_lacks_operation(&tested->on, op->name) && !lacks_weights(tested, planned);
+}
+
+/* Marks the selected cases that some device takes, and counts those that each must leave out. */
+static bool *select_cases(session *run, const operation *op, const plan *cases) {
+    bool *is_wanted = must_allocate((size_t)cases->count, sizeof *is_wanted);
+    for (int64_t number = 0; number < cases->count; number++) {
+        const planned_case *planned = &cases->cases[number];
+        if (run->only_case >= 0 ? number != run->only_case : run->quick && !planned->is_quick)
+            continue;
+        for (subject *one = run->subjects; one < run->subjects + run->subject_count; one++) {
+            is_wanted[number] |= takes(one, op, planned);
+            one->record.unsupported_cases += lacks_weights(one, planned);
+        }
+    }
+    return is_wanted;
+}
+
+static void run_case(session *run, const planned_case *planned, const posed_case *next) {
     const problem *posed = &next->posed;
     for (size_t i = 0; i < run->subject_count; i++) {
         subject *tested = &run->subjects[i];
-        if (tested->is_lost || (posed->needs_cpu && tested->on.info.backend != TKS_BACKEND_CPU))
-            continue;
+        if (tested->is_lost || !takes(tested, posed->operation, planned)) continue;
         snprintf(repeat_command, sizeof repeat_command,
                  "tokstep check %s --device %s --seed %" PRId64 "%s --case %" PRId64,
-                 posed->operation->name, tested->on.info.name, run->wanted.seed,
-                 run->wanted.quick ? " --quick" : "", next->number);
+                 posed->operation->name, tested->on.info.name, run->seed,
+                 run->quick ? " --quick" : "", next->number);
         tested->record.cases++;
-        if (passes(tested, next, run->wanted.quick)) continue;
+        if (passes(tested, next, run->quick)) continue;
         tested->record.failures++;
-        report_failure(run, tested, posed, next->number);
+        report_failure(run->json, tested, posed, next->number, repeat_command);
     }
-}
-
-static bool has_passed(const subject *tested) {
-    return !tested->record.failures && !tested->is_lost;
-}
-
-static void print_json_summary(const session *run, const operation *op, const subject *tested) {
-    const tally *record = &tested->record;
-    printf("{\"kind\":\"summary\",\"operation\":\"%s\",\"device\":\"%s\",\"seed\":%" PRId64
-           ",\"passed\":%s,\"cases\":%" PRId64 ",\"calls\":%" PRId64 ",\"failures\":%" PRId64
-           ",\"errors\":{",
-           op->name, tested->on.info.name, run->wanted.seed, has_passed(tested) ? "true" : "false",
-           record->cases, record->calls, record->failures);
-    for (int i = 0, printed = 0; i < MEASURES; i++) {
-        if (!record->errors.measured[i]) continue;
-        printf("%s\"%s\":{\"worst\":", printed++ ? "," : "", budgets[i].key);
-        json_print_number(stdout, record->errors.worst[i]);
-        printf(",\"budget\":%g", budgets[i].limit);
-        if (budgets[i].minimum > 0) {
-            fputs(",\"least\":", stdout);
-            json_print_number(stdout, record->errors.least[i]);
-            printf(",\"minimum\":%g", budgets[i].minimum);
-        }
-        putchar('}');
-    }
-    puts("}}");
-}
-
-static void print_summary(const operation *op, const subject *tested) {
-    const tally *record = &tested->record;
-    printf("%s on %s: ", op->name, tested->on.info.name);
-    if (has_passed(tested))
-        printf("passed %" PRId64, record->cases);
-    else
-        printf("FAILED %" PRId64 " of %" PRId64, record->failures, record->cases);
-    printf(" case%s (%" PRId64 " call%s)%s\n", record->cases == 1 ? "" : "s", record->calls,
-           record->calls == 1 ? "" : "s",
-           tested->is_lost ? "; the rest could not run after the device's fault" : "");
-    for (int i = 0; i < MEASURES; i++)
-        if (record->errors.measured[i] && budgets[i].minimum > 0)
-            printf("  %-29s %.2f to %.2f%%   allowed %g to %g%%\n", budgets[i].title,
-                   100 * record->errors.least[i], 100 * record->errors.worst[i],
-                   100 * budgets[i].minimum, 100 * budgets[i].limit);
-        else if (record->errors.measured[i])
-            printf("  %-29s worst %-9.3g budget %g\n", budgets[i].title, record->errors.worst[i],
-                   budgets[i].limit);
 }
 
 static bool any_device_left(const session *run) {
@@ -237,32 +186,51 @@ static bool any_device_left(const session *run) {
     return false;
 }
 
-static bool check_operation(session *run, const operation *op) {
-    plan cases = {0};
-    op->plan(&cases);
-    if (run->wanted.only_case >= cases.count)
-        die("--case is %" PRId64 ", but those of %s go from 0 to %" PRId64, run->wanted.only_case,
-            op->name, cases.count - 1);
+static void run_cases(session *run, const operation *op, const plan *cases) {
+    bool *is_wanted = select_cases(run, op, cases);
     const bool shows_progress = isatty(STDERR_FILENO);
-    poser *ahead = poser_start(op, &cases, run->wanted);
+    poser *ahead = poser_start(op, cases, (selection){run->seed, run->quick, is_wanted});
     for (posed_case next; any_device_left(run) && poser_next(ahead, &next);) {
         if (shows_progress)
-            fprintf(stderr, "%s %3" PRId64 "%%\r", op->name, 100 * next.number / cases.count);
-        run_case(run, &next);
+            fprintf(stderr, "%s %3" PRId64 "%%\r", op->name, 100 * next.number / cases->count);
+        run_case(run, &cases->cases[next.number], &next);
         problem_destroy(&next.posed);
     }
     poser_stop(ahead);
-    free(cases.cases);
+    free(is_wanted);
+}
+
+/* Null, unless the device lacks the operation, or what the one selected case needs. */
+static const char *reason_for_none(const session *run, const subject *tested, const operation *op,
+                                   const plan *cases) {
+    if (target_lacks_operation(&tested->on, op->name)) return tks_last_error();
+    const planned_case *only = run->only_case >= 0 ? &cases->cases[run->only_case] : NULL;
+    if (!only || takes(tested, op, only)) return NULL;
+    return only->needs_cpu ? "only a CPU has what this case needs" : tks_last_error();
+}
+
+static bool check_operation(session *run, const operation *op) {
+    plan cases = {0};
+    op->plan(&cases);
+    if (run->only_case >= cases.count)
+        die("--case is %" PRId64 ", but those of %s go from 0 to %" PRId64, run->only_case,
+            op->name, cases.count - 1);
+    run_cases(run, op, &cases);
 
     bool passed = true;
-    for (size_t i = 0; i < run->subject_count; i++) {
-        if (run->json)
-            print_json_summary(run, op, &run->subjects[i]);
-        else
-            print_summary(op, &run->subjects[i]);
-        passed = has_passed(&run->subjects[i]) && passed;
-        run->subjects[i].record = (tally){0};
+    for (subject *one = run->subjects; one < run->subjects + run->subject_count; one++) {
+        const char *reason = reason_for_none(run, one, op, &cases);
+        if (reason) {
+            report_unsupported(run->json, op, one, reason);
+            snprintf(run->latest_lack, sizeof run->latest_lack, "%s", reason);
+        } else {
+            report_summary(run->json, op, one, run->seed);
+            passed = subject_has_passed(one) && passed;
+            run->has_checked = true;
+        }
+        one->record = (tally){0};
     }
+    free(cases.cases);
     fflush(stdout);
     return passed;
 }
@@ -288,5 +256,6 @@ int command_check(int argc, char **argv) {
         if (run.named[i]) passed = check_operation(&run, operations[i]) && passed;
     for (size_t i = 0; i < run.subject_count; i++) subject_close(&run.subjects[i]);
     free(run.subjects);
+    if (!run.has_checked) die("nothing was checked: %s", run.latest_lack);
     return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
 }

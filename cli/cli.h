@@ -65,6 +65,13 @@ float value_as_float(const arguments *args, float low, float high, const char *r
 /* Whether `name` is "f32", "f16" or "bf16". */
 bool type_from_name(const char *name, tks_type *type);
 
+/* All that tks_device_list gives. Free `names`. */
+typedef struct device_list {
+    char (*names)[TKS_DEVICE_NAME_BYTES];
+    size_t count;
+} device_list;
+device_list list_devices(void);
+
 /* An open device with a stream of its own, and a workspace that grows on request. */
 typedef struct target {
     tks_device *device;
@@ -75,13 +82,26 @@ typedef struct target {
 
 /* A null name takes the best device present. `threads` may be TKS_ALL_THREADS. */
 target target_open(const char *name, int64_t threads);
+/* The same, but of the devices that have all the operations, whose list ends with null. */
+target target_open_for(const char *const *operations, const char *name, int64_t threads);
+#define OPERATION_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 void target_reserve_workspace(target *on, size_t bytes);
 void target_close(target *on);
+
+/* If true, tks_last_error has the reason. An operation's name is without "tks_". */
+bool target_lacks_operation(const target *on, const char *operation);
+bool target_lacks_weight_type(const target *on, tks_type type);
+
+/* Whether the source of tks_weights_create may be in the device's memory. */
+bool target_packs_from_device(const target *on);
+
+/* Whether the CPU does its work, be it behind a Vulkan driver. */
+bool target_runs_on_cpu(const target *on);
 
 /* Whether a call is done when it returns, so that the host's clock can time it. */
 bool target_runs_at_once(const target *on);
 
-/* What a time depends on: in words with the device, or as a JSON member after a comma. */
+/* What a time depends on: in words with the device, or as any JSON members, each after a comma. */
 typedef struct target_words {
     char text[256];
 } target_words;

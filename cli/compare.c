@@ -293,7 +293,8 @@ int command_compare(int argc, char **argv) {
     run->options.threads = TKS_ALL_THREADS;
     parse(run, argc, argv);
     open_files(run);
-    run->on = target_open(run->options.device, run->options.threads);
+    run->on = target_open_for(OPERATION_LIST("compare", "logprobs"), run->options.device,
+                              run->options.threads);
     run_batches(run);
 
     const report found = {.files = run->files,

@@ -167,7 +167,7 @@ int command_route(int argc, char **argv) {
     const char order = TKS_NPY_HOST_ORDER;
     snprintf(dtype, sizeof dtype, "[('indices', '%ci4', (%d,)), ('weights', '%cf4', (%d,))]", order,
              (int)run.args.k, order, (int)run.args.k);
-    file_job_start(job, dtype, true);
+    file_job_start(job, OPERATION_LIST("route"), dtype, true);
     run_batches(&run);
     if (file_job_conclude(job)) {
         const bool has_heading = job->options.json || job->output_path || job->rows_done == 0;

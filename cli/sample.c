@@ -185,7 +185,7 @@ int command_sample(int argc, char **argv) {
     adjustments_load(&run.adjustments, &run.args, &job->input);
 
     const draws_dtype dtype = draws_npy_dtype(run.draws);
-    file_job_start(job, dtype.text, true);
+    file_job_start(job, OPERATION_LIST("sample"), dtype.text, true);
     run_batches(&run);
     adjustments_free(&run.adjustments);
     meter_erase();

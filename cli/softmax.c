@@ -69,7 +69,7 @@ int command_softmax(int argc, char **argv) {
     file_job_open(&job);
     input_check_width(&job.input, "softmax", TKS_SOFTMAX_MAX_WIDTH);
     const char dtype[] = {'\'', TKS_NPY_HOST_ORDER, 'f', '4', '\'', '\0'};
-    file_job_start(&job, dtype, false);
+    file_job_start(&job, OPERATION_LIST("softmax", "topk"), dtype, false);
     if (job.input.info.width <= INPUT_MAX_ELEMENTS)
         run_batches(&job);
     else

@@ -1,4 +1,14 @@
+#include <stdlib.h>
+#include <string.h>
+
 #include "cli.h"
+
+device_list list_devices(void) {
+    const size_t count = tks_device_list(NULL, 0);
+    const device_list all = {must_allocate(count, sizeof *all.names), count};
+    tks_device_list(all.names, count);
+    return all;
+}
 
 target target_open(const char *name, int64_t threads) {
     char best[1][TKS_DEVICE_NAME_BYTES];
@@ -19,6 +29,28 @@ target target_open(const char *name, int64_t threads) {
     return on;
 }
 
+static bool lacks_any(const target *on, const char *const *operations) {
+    for (; *operations; operations++)
+        if (target_lacks_operation(on, *operations)) return true;
+    return false;
+}
+
+target target_open_for(const char *const *operations, const char *name, int64_t threads) {
+    if (name) {
+        const target on = target_open(name, threads);
+        if (lacks_any(&on, operations)) die("%s", tks_last_error());
+        return on;
+    }
+    const device_list all = list_devices();
+    target on = target_open(all.names[0], threads);
+    for (size_t i = 1; lacks_any(&on, operations); i++) { /* a CPU is listed, and lacks nothing */
+        target_close(&on);
+        on = target_open(all.names[i], threads);
+    }
+    free(all.names);
+    return on;
+}
+
 void target_reserve_workspace(target *on, size_t bytes) {
     if (bytes <= on->exec.workspace_bytes) return;
     must(tks_synchronize(&on->exec));
@@ -36,6 +68,16 @@ void target_close(target *on) {
     *on = (target){0};
 }
 
+bool target_runs_on_cpu(const target *on) {
+    if (on->info.backend != TKS_BACKEND_VULKAN) return on->info.backend == TKS_BACKEND_CPU;
+    /* The list leaves out the Vulkan drivers that do. */
+    const device_list all = list_devices();
+    bool is_listed = false;
+    for (size_t i = 0; i < all.count; i++) is_listed |= strcmp(all.names[i], on->info.name) == 0;
+    free(all.names);
+    return !is_listed;
+}
+
 bool target_runs_at_once(const target *on) { return on->info.backend == TKS_BACKEND_CPU; }
 
 static bool has_dependent_launch(const target *on) {
@@ -48,6 +90,9 @@ target_words target_describe(const target *on) {
     if (info->backend == TKS_BACKEND_CPU)
         snprintf(words.text, sizeof words.text, "%s (%s, %d thread%s)", info->name, info->model,
                  info->processors, info->processors == 1 ? "" : "s");
+    else if (info->backend == TKS_BACKEND_VULKAN)
+        snprintf(words.text, sizeof words.text, "%s (%s, %s code)", info->name, info->model,
+                 info->isa);
     else
         snprintf(words.text, sizeof words.text, "%s (%s%s)", info->name, info->model,
                  has_dependent_launch(on) ? "" : ", no dependent launch");
@@ -57,6 +102,6 @@ target_words target_describe(const target *on) {
 void target_print_json_setting(const target *on) {
     if (on->info.backend == TKS_BACKEND_CPU)
         printf(",\"threads\":%d", on->info.processors);
-    else
+    else if (on->info.backend == TKS_BACKEND_CUDA)
         printf(",\"dependent_launch\":%s", has_dependent_launch(on) ? "true" : "false");
 }

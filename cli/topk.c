@@ -94,7 +94,7 @@ int command_topk(int argc, char **argv) {
     snprintf(dtype, sizeof dtype,
              "[('indices', '%ci4', (%d,)), ('probs', '%cf4', (%d,)), ('lse', '%cf4')]", order,
              (int)topk.k, order, (int)topk.k, order);
-    file_job_start(&job, dtype, true);
+    file_job_start(&job, OPERATION_LIST("topk"), dtype, true);
     run_batches(&job, topk);
     return file_job_finish(&job);
 }

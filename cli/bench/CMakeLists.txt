@@ -1,5 +1,5 @@
 target_sources(tokstep_commands PRIVATE
-  cases.c data.c model.c rotation.c timer.c verify.c
+  cases.c data.c model.c rotation.c timer.c unsupported.c verify.c
   compare.c logprobs.c sample.c softmax.c topk.c topk_merge.c
   expand.c matvec.c pack.c quantize.c
   experts.c route.c

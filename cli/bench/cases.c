@@ -210,7 +210,7 @@ static char *spell_terms(const bench_case *shape, int first, int last, char *at,
 }
 
 static bool takes_weight_types(const benchmark *of) {
-    return of->has_floats_or_q8_0 || (of->pose && !of->has_only_floats);
+    return of->has_floats_or_q8_0 || is_on_weights(of);
 }
 
 static tks_type default_second_type(const bench_case *shape) {
@@ -297,6 +297,7 @@ void case_list_add(case_list *list, const char *text) {
                     case_list_add_shape(list, benchmarks[i], *name);
     for (int i = 0; i < COUNT_OF(benchmarks) && list->count == before; i++)
         case_list_add_shape(list, benchmarks[i], text);
+    if (list->count == before + 1) list->cases[before].is_named_alone = true;
     if (list->count == before && strstr(text, ".gguf"))
         die("\"%s\" is no case; to time a model's matrices, put --model before it", text);
     if (list->count == before)

@@ -71,6 +71,7 @@ typedef struct bench_case {
     /* Of a model's case: the first matrix that has its shape, and the products per token. */
     const void *blocks;
     int64_t count;
+    bool is_named_alone; /* an argument stands for this case, and no other */
 } bench_case;
 
 typedef enum data_order {
@@ -154,6 +155,11 @@ void require_range(const char *text, const char *name, double value, double low,
 /* Dies unless the case's width is a size that its cache's heads can have. */
 void require_head_size(const char *text, const bench_case *shape);
 
+/* Whether a case's type may be any that weights can have. */
+static inline bool is_on_weights(const benchmark *of) {
+    return of->pose && !of->has_only_floats && !of->has_floats_or_q8_0;
+}
+
 /* The shape of a case's weights. */
 matrix case_matrix(const bench_case *timed);
 
@@ -165,6 +171,10 @@ typedef struct case_list {
 /* Adds the case named `text`, or else those that begin with it, or else the shape that it spells,
  * or else dies. */
 void case_list_add(case_list *list, const char *text);
+
+/* Takes out the cases that the device cannot run, and says why. Dies if one was named alone, or
+ * if none is left. Returns the sum of their counts. */
+int64_t case_list_drop_unsupported(case_list *list, const target *on);
 
 /* Adds nothing unless `text` spells a shape of this benchmark. */
 void case_list_add_shape(case_list *list, const benchmark *of, const char *text);

@@ -175,6 +175,19 @@ static void write_input(const rotation *slots, window *view, int64_t slot, int a
         }
 }
 
+static void pack_copies(rotation *slots, int index, const void *on_device) {
+    const matrix stack = stack_of(slots, index);
+    void *on_host = NULL;
+    if (!target_packs_from_device(slots->on)) {
+        on_host = must_allocate(matrix_source_bytes(&stack), 1);
+        matrix_write_source(&stack, on_host);
+    }
+    const tks_weights_args args = matrix_arguments(&stack, on_host ? on_host : on_device);
+    for (int64_t copy = 0; copy < slots->repeats; copy++)
+        must(tks_weights_create(&slots->on->exec, &args, &slots->weights[copy][index]));
+    free(on_host);
+}
+
 /* Bytes that no weights fill are random too, since zeros may be cheaper to move. */
 static void fill_source(rotation *slots) {
     const tks_exec *exec = &slots->on->exec;
@@ -187,10 +200,7 @@ static void fill_source(rotation *slots) {
     for (int i = 0; i < MAX_MATRICES && slots->posed->matrices[i].blocks; i++) {
         const matrix stack = stack_of(slots, i);
         matrix_send_source(&stack, exec, slots->source, offset);
-        const tks_weights_args args =
-            matrix_arguments(&stack, (char *)tks_buffer_address(slots->source) + offset);
-        for (int64_t copy = 0; copy < slots->repeats; copy++)
-            must(tks_weights_create(exec, &args, &slots->weights[copy][i]));
+        pack_copies(slots, i, (char *)tks_buffer_address(slots->source) + offset);
         offset += round_up(matrix_source_bytes(&stack), 256);
     }
     uint64_t noise[4096];

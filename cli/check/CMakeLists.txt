@@ -1,5 +1,6 @@
 target_sources(tokstep_commands PRIVATE
-  arena.c chain.c ledger.c logits.c plan.c poser.c problem.c runs.c subject.c trial.c verdict.c
+  arena.c chain.c ledger.c logits.c plan.c poser.c problem.c report.c runs.c subject.c trial.c
+  verdict.c
   activations.c blocks.c exact.c matrix.c mixture.c packer.c
   expand.c quantize.c matvec.c matvec_cases.c matvec_oracle.c
   route.c route_cases.c route_oracle.c

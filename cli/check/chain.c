@@ -27,6 +27,7 @@ typedef struct chain {
     const problem *posed;
     problem softmax; /* only its options */
     packed held;
+    bool feeds_back;
     int64_t rows;
     /* Memory holds the workspace, the blocks, the arrays that calls update, and a set of outputs
      * for each use of the operation. */
@@ -59,7 +60,7 @@ static tks_status queue_step(const chain *run, const tks_exec *exec, step what, 
     char *working = memory + run->blocks + WORKING * run->block.bytes;
     binding where = arena_binding(&run->block, working);
     const operation *op = run->posed->operation;
-    if (what == OPERATION || (what == CHANGE && op->feed_back)) {
+    if (what == OPERATION || (what == CHANGE && run->feeds_back)) {
         const size_t use = (size_t)(what == OPERATION ? uses : uses - 1);
         packed_bind(&run->held, &where);
         bind_part(&where, &run->state, memory + run->updated);
@@ -174,8 +175,7 @@ static bool run_rows(chain *run) {
     subject *tested = run->tested;
     tested->call[0] = '\0';
     subject_describe(tested, "%" PRId64 " rows, between copies and %s", run->rows,
-                     run->posed->operation->feed_back ? "uses of its outputs"
-                                                      : "log-softmax in place");
+                     run->feeds_back ? "uses of its outputs" : "log-softmax in place");
     packed_describe(&run->held, tested);
     if (!arrange(run)) return false;
     tks_exec exec = tested->on.exec;
@@ -199,13 +199,16 @@ static bool run_rows(chain *run) {
 
 bool run_chain(subject *tested, const problem *posed, bool quick, random_state random) {
     chain run = {tested, posed, .softmax = *posed, .rows = 1};
+    const char *needed = posed->operation->feed_back_needs;
+    run.feeds_back =
+        posed->operation->feed_back && !(needed && target_lacks_operation(&tested->on, needed));
     /* Unlike probabilities, logarithms keep a row varied however often they are taken. */
     run.softmax.log = true;
     run.softmax.temperature = 1.25f;
     bool passed = packed_create(&run.held, tested, posed, &random) && run_rows(&run);
     const int64_t most = (1 << 19) / (problem_row_cost(posed) + 2 * posed->k + 64);
     /* Long kernels widen the window for a race, but a CPU ends each call before the next. */
-    const int64_t half = most / (quick && tested->on.info.backend == TKS_BACKEND_CPU ? 16 : 2);
+    const int64_t half = most / (quick && tested->runs_on_cpu ? 16 : 2);
     run.rows = 2 + half + random_below(&random, half + 1);
     if (posed->matrices[0].blocks) run.rows = 2 + random_below(&random, 20); /* one pass, or two */
     if (run.rows > posed->max_rows) run.rows = posed->max_rows;

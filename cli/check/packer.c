@@ -69,7 +69,8 @@ static bool pack(packed *held, int index, subject *tested, const matrix *source,
                  random_state *random) {
     const variant *way = &tested->variants[random_below(random, tested->variant_count)];
     const tks_exec *exec = &way->exec;
-    const bool is_on_device = random_one_in(random, 2), is_callers = random_one_in(random, 2);
+    const bool is_on_device = random_one_in(random, 2) && target_packs_from_device(&tested->on);
+    const bool is_callers = random_one_in(random, 2);
     const size_t skew = random_one_in(random, 2)
                             ? 0
                             : (size_t)random_below(random, 16) * (source->has_planes ? 4 : 1);

@@ -26,6 +26,7 @@ typedef struct planned_case {
     tks_type type;
     int64_t width, k; /* k is 0 where the operation has none */
     bool is_quick;    /* part of --quick */
+    bool needs_cpu;   /* as the interface promises it of no other device */
     int64_t outputs;  /* the rows of its weights, whose type `type` then is */
     unsigned options; /* the operation's own */
     head_shape heads;

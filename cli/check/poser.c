@@ -54,14 +54,9 @@ static void *pose(void *opaque) {
     return NULL;
 }
 
-static bool is_wanted(const poser *ahead, int64_t number) {
-    if (ahead->wanted.only_case >= 0) return number == ahead->wanted.only_case;
-    return !ahead->wanted.quick || ahead->cases->cases[number].is_quick;
-}
-
 static void start_jobs(poser *ahead) {
     for (; ahead->next_number < ahead->cases->count; ahead->next_number++) {
-        if (!is_wanted(ahead, ahead->next_number)) continue;
+        if (!ahead->wanted.is_wanted[ahead->next_number]) continue;
         if (ahead->started - ahead->finished == ahead->ring_size ||
             ahead->pending_logits > ahead->max_pending_logits)
             return;

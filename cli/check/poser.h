@@ -15,13 +15,13 @@ typedef struct posed_case {
 
 typedef struct selection {
     int64_t seed;
-    int64_t only_case; /* -1 for all */
     bool quick;
+    const bool *is_wanted; /* for each case of the plan */
 } selection;
 
 typedef struct poser poser;
 
-/* `cases` must outlive the poser. */
+/* `cases` and `is_wanted` must outlive the poser. */
 poser *poser_start(const operation *op, const plan *cases, selection wanted);
 
 /* Gives the selected cases in the plan's order; false when there are no more. */

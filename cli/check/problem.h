@@ -52,10 +52,9 @@ typedef struct problem {
     matrix matrices[MAX_MATRICES]; /* unused ones have no blocks */
     int64_t extra_row_cost;        /* in logits, beyond reading the inputs */
     int64_t max_rows;              /* of a batch */
-    bool needs_cpu;
-    float *logits;       /* the distinct rows' exact values, in f32; null if not floats */
-    const char **labels; /* of each distinct row: what it holds, or null */
-    void *own;           /* the operation's further state */
+    float *logits;                 /* the distinct rows' exact values, in f32; null if not floats */
+    const char **labels;           /* of each distinct row: what it holds, or null */
+    void *own;                     /* the operation's further state */
 } problem;
 
 /* Where one call's arrays lie, and what tells it from other calls. */
@@ -103,6 +102,7 @@ typedef struct operation {
     /* In a chain, in place of a softmax: queues work that reads a call's outputs and overwrites
      * its operands. */
     tks_status (*feed_back)(const tks_exec *exec, const problem *posed, const binding *where);
+    const char *feed_back_needs; /* an operation; a device without it gets the softmax */
     /* Puts further options into words; or, with `pose`, all of them. */
     void (*describe)(const problem *posed, char *text, size_t capacity);
     /* Frees what `own` points to. */

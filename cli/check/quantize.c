@@ -28,6 +28,8 @@ static void plan_type_of_blocks(plan *cases, tks_type type, int64_t turn, int tu
 static void plan_quantize(plan *cases) {
     static const tks_type types[] = {TKS_Q8_0, TKS_Q4_0, TKS_Q2_0, TKS_TQ2_0};
     for (int i = 0; i < COUNT_OF(types); i++) plan_type_of_blocks(cases, types[i], i, TYPES);
+    for (int64_t i = 0; i < cases->count; i++)
+        cases->cases[i].needs_cpu = cases->cases[i].type != TKS_Q8_0;
 }
 
 static void plan_dequantize(plan *cases) {
@@ -44,7 +46,6 @@ problem quantize_pose(tks_type block_type, tks_type float_type, int64_t width, i
                       int kinds, random_state *random) {
     problem posed = problem_create(&quantize_operation, float_type, width, 0, distinct);
     posed.second_type = block_type;
-    posed.needs_cpu = block_type != TKS_Q8_0;
     posed.extra_row_cost = 3 * width;
     posed.arrays[CONVERTED_INPUT].name = "input";
     row_array *output = &posed.arrays[CONVERTED_OUTPUT];
@@ -183,6 +184,7 @@ const operation quantize_operation = {.name = "quantize",
                                       .workspace = quantize_workspace,
                                       .launch = launch,
                                       .feed_back = feed_back,
+                                      .feed_back_needs = "dequantize",
                                       .judge = judge_blocks,
                                       .describe = describe};
 

@@ -191,7 +191,7 @@ static bool run_style(trial *run, case_style style) {
 bool run_batches(subject *tested, const problem *posed, case_style style, bool quick,
                  random_state random) {
     /* A GPU takes far larger batches to fill than a CPU, and gets through them far sooner. */
-    const bool is_cpu = tested->on.info.backend == TKS_BACKEND_CPU;
+    const bool is_cpu = tested->runs_on_cpu;
     trial run = {tested, posed, random, .max_bytes = 2 << 20,
                  .max_logits = is_cpu ? 1 << 20 : 1 << 28};
     if (style == STYLE_BATCHES) {

@@ -27,6 +27,7 @@ static void add_threads(subject *tested, const char *name, int64_t threads,
 
 subject subject_open(const char *name) {
     subject tested = {.on = target_open(name, TKS_ALL_THREADS)};
+    tested.runs_on_cpu = target_runs_on_cpu(&tested.on);
     add_variant(&tested, "default settings");
     if (tested.on.info.backend == TKS_BACKEND_CPU) {
         add_threads(&tested, "1 thread", 1, NULL);
@@ -34,7 +35,8 @@ subject subject_open(const char *name) {
         add_threads(&tested, "7 threads' tasks in reverse", 7, run_in_reverse);
         add_threads(&tested, "64 threads' tasks in reverse", 64, run_in_reverse);
     } else {
-        add_variant(&tested, "no dependent launch")->exec.flags = TKS_NO_DEPENDENT_LAUNCH;
+        if (tested.on.info.backend == TKS_BACKEND_CUDA)
+            add_variant(&tested, "no dependent launch")->exec.flags = TKS_NO_DEPENDENT_LAUNCH;
         add_variant(&tested, "the default stream")->exec.stream = NULL;
     }
     return tested;

@@ -15,6 +15,7 @@ typedef struct variant {
 
 typedef struct tally {
     int64_t cases, calls, failures;
+    int64_t unsupported_cases; /* left out for the type of their weights */
     verdict errors;
 } tally;
 
@@ -22,7 +23,8 @@ typedef struct subject {
     target on;
     variant variants[MAX_VARIANTS]; /* the first is the ordinary way */
     int variant_count;
-    bool is_lost; /* it reported a fault, after which nothing runs on it */
+    bool runs_on_cpu; /* and so cannot afford a GPU's batches */
+    bool is_lost;     /* it reported a fault, after which nothing runs on it */
 
     /* One block of device memory for all of a call's operands, with two host images of it. */
     tks_buffer *memory;
@@ -36,6 +38,10 @@ typedef struct subject {
 
 subject subject_open(const char *name);
 void subject_close(subject *tested);
+
+static inline bool subject_has_passed(const subject *tested) {
+    return !tested->record.failures && !tested->is_lost;
+}
 
 /* Makes room for `bytes`. The contents are lost. */
 void subject_reserve(subject *tested, size_t bytes);

@@ -19,7 +19,7 @@
     "  --tensor NAME      which tensor of a safetensors file; or name the file as FILE:NAME\n"     \
     "  --decimal MARK     \"point\" or \"comma\", for text that could be read both ways\n"         \
     "  --skip-lines N     ignore the first N lines of text\n"                                      \
-    "  --device NAME      see tokstep devices (default: the best one present)\n"                   \
+    "  --device NAME      see tokstep devices (default: the best that has the operation)\n"        \
     "  --threads N        CPU threads (default: all)\n"                                            \
     "  --quiet            no progress and no notes on standard error\n\n"                          \
     "A file is .npy, safetensors or text, told by its content. The last dimension of logits is\n"  \

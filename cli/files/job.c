@@ -81,10 +81,10 @@ void file_job_open(file_job *job) {
     if (job->input.info.rows != TKS_UNKNOWN) check_captions(job, job->input.info.rows, true);
 }
 
-void file_job_start(file_job *job, const char *dtype, bool per_row) {
+void file_job_start(file_job *job, const char *const *operations, const char *dtype, bool per_row) {
     if (per_row && job->output_path && input_is_at(&job->input, job->output_path))
         die("--output is the input, %s, whose logits would be lost", job->path);
-    job->on = target_open(job->options.device, job->options.threads);
+    job->on = target_open_for(operations, job->options.device, job->options.threads);
     tks_shape shape = job->input.info.shape;
     shape.rank -= per_row;
     if (job->output_path) job->output = npy_output_open(job->output_path, dtype, &shape);

@@ -50,9 +50,9 @@ void file_job_argument(file_job *job, arguments *args);
 /* Reads the input's header and the labels. */
 void file_job_open(file_job *job);
 
-/* Opens the device, and the output if there is one: an element of `dtype` for each logit, or with
- * `per_row` for each row. */
-void file_job_start(file_job *job, const char *dtype, bool per_row);
+/* Opens a device that has the operations, and the output if there is one: an element of `dtype` for
+ * each logit, or with `per_row` for each row. */
+void file_job_start(file_job *job, const char *const *operations, const char *dtype, bool per_row);
 
 /* Reads the next `capacity` elements, or all that are left, as the input's type or as f32. */
 int64_t file_job_read(file_job *job, void *elements, tks_type type, int64_t capacity);

@@ -124,7 +124,9 @@ int profile_attention(int argc, char **argv) {
     output_file chart = {0};
     if (run->options.svg) output_file_open(&chart, run->options.svg);
     if (chart.file == stdout) die("--svg needs a file, as the rows go to standard output");
-    run->on = target_open(run->options.device, run->options.threads);
+    run->on = target_open_for(
+        OPERATION_LIST("attention", "attention_scores", "softmax", "attention_apply"),
+        run->options.device, run->options.threads);
     if (run->options.no_dependent_launch) run->on.exec.flags |= TKS_NO_DEPENDENT_LAUNCH;
     const bool passed = measure_and_report(run);
     if (chart.file) {

@@ -27,7 +27,7 @@ static const char usage[] =
     "  --svg FILE             also draw a chart\n"
     "  --device NAME          default: the best one present\n"
     "  --threads N            on a CPU; default: all\n"
-    "  --no-dependent-launch  launch every kernel, the floor's too, the ordinary way\n"
+    "  --no-dependent-launch  on CUDA: launch every kernel, the floor's too, the ordinary way\n"
     "  --json                 one object per row\n";
 
 static const char default_spans[] = "41,512,1000,2000,4176,8288,32768";

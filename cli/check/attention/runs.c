@@ -16,7 +16,7 @@ typedef struct series {
 } series;
 
 static bool call(series *run, int32_t batch, token_choice tokens, manner how) {
-    const bool is_cpu = run->tested->on.info.backend == TKS_BACKEND_CPU;
+    const bool is_cpu = run->tested->runs_on_cpu;
     const int64_t max_products = INT64_C(1) << (!is_cpu ? 33 : run->quick ? 23 : 26);
     const wish wanted = {batch, tokens, how == MANNER_PLAIN, run->max_bytes, max_products};
     char *name = run->names[run->calls++];
