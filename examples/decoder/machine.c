@@ -40,14 +40,12 @@ double seconds_now(void) {
 }
 
 machine machine_open(const char *name, int64_t threads) {
-    char best[1][TKS_DEVICE_NAME_BYTES];
-    if (!name) tks_device_list(best, 1);
     tks_device_options options;
     tks_device_options_init(&options, sizeof options);
     options.threads = threads;
 
     machine on = {0};
-    must(tks_device_open(name ? name : best[0], &options, &on.device));
+    must(tks_device_open(name, &options, &on.device));
     must(tks_device_get_info(on.device, &on.info, sizeof on.info));
     tks_exec_init(&on.exec, sizeof on.exec);
     on.exec.device = on.device;

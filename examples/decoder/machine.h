@@ -33,7 +33,6 @@ typedef struct machine {
     struct holding *holdings;
 } machine;
 
-/* A null name takes the best device present. */
 machine machine_open(const char *name, int64_t threads);
 void machine_close(machine *on);
 

@@ -34,7 +34,7 @@ static const char usage[] =
     "  --cache TYPE        f16 (default), bf16, f32 or q8_0\n"
     "  --activation PATH   q8_0 (default) or float, for weights of a block type\n"
     "  --pass N            prompt tokens in a pass over the weights: 1 to 16 (default)\n"
-    "  --device NAME       see tokstep devices (default: the best one present)\n"
+    "  --device NAME       see tokstep devices (default: the best that can run the model)\n"
     "  --threads N         CPU threads (default: all)\n"
     "  --json              one object a line\n";
 
@@ -190,6 +190,25 @@ static logits_file open_logits(const options *chosen, int64_t vocab) {
     return logits_file_open(path, rows, vocab);
 }
 
+/* On the named device, or else on the best that can run the model. The list has the CPU last. */
+static model *open_and_load(const options *chosen, source *from, machine *on) {
+    const size_t count = chosen->device ? 0 : tks_device_list(NULL, 0);
+    char(*names)[TKS_DEVICE_NAME_BYTES] = host_memory(count, sizeof *names);
+    if (count) tks_device_list(names, count);
+    model *net;
+    for (size_t i = 0;; i++) {
+        *on = machine_open(chosen->device ? chosen->device : names[i], chosen->threads);
+        obstacle found;
+        net = model_load(on, from, cache_bytes(&from->shape, &chosen->with), &found);
+        if (net) break;
+        if (chosen->device || on->info.backend == TKS_BACKEND_CPU) die("%s", found.text);
+        fprintf(stderr, "decoder: passing over %s: %s\n", on->info.name, found.text);
+        machine_close(on);
+    }
+    free(names);
+    return net;
+}
+
 int main(int argc, char **argv) {
     options chosen = parse(argc, argv);
     request *asked = &chosen.asked;
@@ -203,8 +222,8 @@ int main(int argc, char **argv) {
     logits_file logits = {0};
     if (chosen.logits) logits = open_logits(&chosen, from->shape.vocab), asked->logits = &logits;
 
-    machine on = machine_open(chosen.device, chosen.threads);
-    model *net = model_load(&on, from, cache_bytes(&from->shape, &chosen.with));
+    machine on;
+    model *net = open_and_load(&chosen, from, &on);
     from->close(from);
     engine *decoder = engine_create(&on, net, chosen.with);
     if (chosen.profiles)

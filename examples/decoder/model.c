@@ -11,7 +11,16 @@ typedef struct loader {
     bool is_rehearsal; /* checks and counts, but loads nothing */
     char prefix[16];   /* of the current layer's tensors */
     size_t packed_bytes;
+    obstacle *found; /* keeps the first */
 } loader;
+
+/* Notes what the device lacks. Any other failure is the model's, and fatal. */
+static void must_or_note(const loader *load, tks_status status, const char *what) {
+    if (status != TKS_UNSUPPORTED)
+        must(status);
+    else if (!load->found->text[0])
+        snprintf(load->found->text, sizeof load->found->text, "%s: %s", what, tks_last_error());
+}
 
 typedef struct name {
     char text[NAME_BYTES];
@@ -80,8 +89,9 @@ static matrix pack(loader *load, const part *parts, int count, int64_t width, in
     tks_weights_args args;
     tks_weights_init(&args, sizeof args);
     args.rows = made.rows, args.width = width, args.experts = experts, args.type = made.type;
-    size_t packed_bytes;
-    must(tks_weights_bytes(load->on->device, &args, &packed_bytes));
+    const name own = name_of(load, parts[0].stem, "weight");
+    size_t packed_bytes = 0;
+    must_or_note(load, tks_weights_bytes(load->on->device, &args, &packed_bytes), own.text);
     load->packed_bytes += packed_bytes;
     if (load->is_rehearsal) return made;
 
@@ -89,7 +99,7 @@ static matrix pack(loader *load, const part *parts, int count, int64_t width, in
     for (size_t i = 0, at = 0; joined && i < (size_t)count; at += parts[i++].found.bytes)
         memcpy(joined + at, parts[i].found.data, parts[i].found.bytes);
     args.blocks = joined ? joined : parts[0].found.data;
-    made.weights = machine_weights(load->on, &args, name_of(load, parts[0].stem, "weight").text);
+    made.weights = machine_weights(load->on, &args, own.text);
     free(joined);
     return made;
 }
@@ -186,15 +196,38 @@ static void load_all(loader *load, model *to) {
     }
 }
 
-model *model_load(machine *on, source *from, double other_bytes) {
-    model *made = host_memory(1, sizeof *made);
-    loader rehearsal = {on, from, .is_rehearsal = true};
-    load_all(&rehearsal, made);
+static void check_experts(const loader *load) {
+    const config *shape = &load->from->shape;
+    tks_experts_args args;
+    tks_experts_init(&args, sizeof args);
+    args.k = shape->experts_used, args.width = shape->width, args.expert_width = shape->ff_width;
+    size_t bytes;
+    must_or_note(load, tks_experts_workspace(load->on->device, &args, &bytes),
+                 "the model is a mixture of experts");
+}
+
+static void rehearse(machine *on, source *from, double other_bytes, model *to, obstacle *found) {
+    loader rehearsal = {on, from, .is_rehearsal = true, .found = found};
+    if (from->shape.experts) check_experts(&rehearsal);
+    if (found->text[0]) return;
+    load_all(&rehearsal, to);
     if (from->require_all_used) from->require_all_used(from);
     const double weights = (double)rehearsal.packed_bytes, present = (double)on->info.memory_bytes;
-    if (present > 0 && weights + other_bytes > present)
-        die("too little memory: the weights need %.2f GB and the cache %.2f GB, but %s has %.2f GB",
-            weights * 1e-9, other_bytes * 1e-9, on->info.name, present * 1e-9);
-    load_all(&(loader){on, from, .is_rehearsal = false}, made);
+    if (!found->text[0] && present > 0 && weights + other_bytes > present)
+        snprintf(found->text, sizeof found->text,
+                 "too little memory: the weights need %.2f GB and the cache %.2f GB, but %s has "
+                 "%.2f GB",
+                 weights * 1e-9, other_bytes * 1e-9, on->info.name, present * 1e-9);
+}
+
+model *model_load(machine *on, source *from, double other_bytes, obstacle *found) {
+    model *made = host_memory(1, sizeof *made);
+    *found = (obstacle){0};
+    rehearse(on, from, other_bytes, made, found);
+    if (found->text[0]) {
+        free(made);
+        return NULL;
+    }
+    load_all(&(loader){on, from, .is_rehearsal = false, .found = found}, made);
     return made;
 }

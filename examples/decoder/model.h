@@ -31,8 +31,13 @@ typedef struct model {
     const float *frequencies[2]; /* of global layers, and of local ones */
 } model;
 
-/* Checks every tensor, and that `other_bytes` fit beside them, before it loads any. The caller
- * frees the result. */
-model *model_load(machine *on, source *from, double other_bytes);
+/* Why a device cannot run a model. Empty if it can. */
+typedef struct obstacle {
+    char text[512];
+} obstacle;
+
+/* Checks every tensor, that the device has what they need, and that `other_bytes` fit beside them,
+ * before it loads any. Returns null if there is an obstacle. The caller frees the result. */
+model *model_load(machine *on, source *from, double other_bytes, obstacle *found);
 
 #endif
