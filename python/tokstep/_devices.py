@@ -23,12 +23,17 @@ class DeviceInfo(NamedTuple):
 
 
 def devices() -> list[str]:
-    """The devices that this build can use here, best first: ["cuda:0", "cpu:avx2", ...]."""
-    return _native.devices()
+    """The devices that this package can use here, best first: ["cuda:0", "cpu:avx2", ...]."""
+    return [name for name in _native.devices() if not name.startswith("vulkan")]
 
 
 def parse_device(device: object) -> tuple[int, str | None]:
     """The GPU or -1, and the device's name if it is a CPU's instruction set."""
+    if re.fullmatch(r"vulkan(:.*)?", str(device)):
+        raise ValueError(
+            f'device is "{device}", but no array library holds Vulkan memory; '
+            "use cpu or cuda, or Vulkan from C"
+        )
     # JAX and PyTorch number their CPU devices, which are all the host.
     match = re.fullmatch(r"cpu(?::[0-9]+|(:.*))?|cuda(?::([0-9]{1,4}))?", str(device))
     if not match:
@@ -61,7 +66,10 @@ def set_num_threads(threads: int | None) -> None:
 
 
 def set_isa(isa: str | None) -> None:
-    """Runs the CPU on "avx512", "avx2" or "reference"; None is the best that TOKSTEP_ISA allows."""
+    """Runs the CPU on "avx512", "avx2", "neon" or "reference". None is the best allowed.
+
+    TOKSTEP_ISA caps that.
+    """
     global _cpu
     name = "cpu" if isa is None else f"cpu:{isa}"
     _native.set_cpu(name, _threads)

@@ -13,7 +13,7 @@ from running import REAL_MODEL
 PRESENT = [line["device"] for line in objects("tokstep", "devices")]
 
 
-@pytest.fixture(params=["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:reference"])
+@pytest.fixture(params=["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:reference"])
 def device(request):
     if request.param not in PRESENT:
         pytest.skip(f"{request.param} is not on this machine or in this build")

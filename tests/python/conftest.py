@@ -18,7 +18,7 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # it compiles ever
 
 ROOT = Path(__file__).resolve().parents[2]
 PRESENT = tokstep.devices()
-KNOWN = ["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:reference"]
+KNOWN = ["cuda:0", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:reference"]
 
 
 def pytest_collection_finish():
