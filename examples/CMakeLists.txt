@@ -26,6 +26,13 @@ target_link_libraries(attention_example PRIVATE tokstep::tokstep)
 add_executable(experts_example experts.c)
 target_link_libraries(experts_example PRIVATE tokstep::tokstep)
 
+# Only this one needs Vulkan's headers, and links its loader.
+find_package(Vulkan 1.3 QUIET)
+if(Vulkan_FOUND)
+  add_executable(vulkan_example vulkan.c)
+  target_link_libraries(vulkan_example PRIVATE tokstep::tokstep Vulkan::Vulkan)
+endif()
+
 add_executable(decoder decoder/generate.c decoder/logits_file.c decoder/machine.c decoder/main.c
   decoder/model.c decoder/profile.c decoder/prompts.c decoder/source_gguf.c decoder/source_random.c
   decoder/step.c)
