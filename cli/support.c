@@ -8,7 +8,7 @@
         apply(quantize) apply(dequantize) apply(embed) apply(unpack) apply(matvec) apply(route)    \
             apply(combine) apply(experts) apply(kv_append) apply(attention) apply(attention_merge) \
                 apply(attention_scores) apply(attention_apply) apply(rms_norm) apply(rope)         \
-                    apply(advance)
+                    apply(advance) apply(floor)
 
 /* A missing operation is refused before its arguments are read, so the defaults will do. */
 #define DEFINE_QUERY(name)                                                                         \

@@ -121,6 +121,15 @@ def test_options(tiny, tmp_path, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_what_vulkan_lacks(tiny, altered, vulkan):
+    lacked = "the model is a mixture of experts: tks_experts is not supported on vulkan:0"
+    refused(lacked, tiny.gguf("qwen3moe"), "--device", vulkan)
+    blocks = numpy.zeros((64, 72), "u1"), gguf.GGMLQuantizationType.IQ4_NL
+    model = altered({}, {"blk.1.ffn_down.weight": blocks})
+    lacked = "blk.1.ffn_down.weight: type is iq4_nl, which is not supported for weights on vulkan:0"
+    refused(lacked, model, "--device", vulkan)
+
+
 def test_no_such_model():
     refused("must be one of smollm2-135m, ", "--random", "llama")
     refused("missing.gguf: cannot open", "missing.gguf")

@@ -91,7 +91,11 @@ class ProgramTest(unittest.TestCase):
         return [json.loads(line, parse_constant=refuse_constant) for line in lines]
 
     def devices(self):
-        return [found["device"] for found in self.objects("devices", device=None)]
+        """The one that TOKSTEP_TEST_DEVICE names, or else those that have every operation."""
+        if "TOKSTEP_TEST_DEVICE" in os.environ:
+            return [os.environ["TOKSTEP_TEST_DEVICE"]]
+        listed = [found["device"] for found in self.objects("devices", device=None)]
+        return [name for name in listed if not name.startswith("vulkan")]
 
     def assert_close(self, got, wanted, floor=1e-12):
         """Within the kernels' budget. For logarithms, `floor` is 1."""

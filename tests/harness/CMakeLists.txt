@@ -1,6 +1,6 @@
 # `check` and `bench`: that they pass sound kernels, and that they catch broken ones.
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
-  tokstep_add_test(harness.check.${device} sh ${CMAKE_CURRENT_SOURCE_DIR}/passes.sh
+  tokstep_add_device_test(harness.check.${device} ${device} sh ${CMAKE_CURRENT_SOURCE_DIR}/passes.sh
     $<TARGET_FILE:tokstep_cli> ${device})
 endforeach()
 tokstep_add_test(harness.usage sh ${CMAKE_CURRENT_SOURCE_DIR}/usage.sh $<TARGET_FILE:tokstep_cli>)
@@ -51,6 +51,7 @@ tokstep_catches(topk writes_input "an input was written")
 tokstep_catches(topk does_not_wait "with no waits")
 tokstep_catches(topk graph_runs_once "as a graph.*of row")
 tokstep_catches(topk refuses "unsupported")
+tokstep_catches(topk claims_to_lack_it "unsupported")
 tokstep_catches(softmax two_ulps "output of row.*budget 1 ")
 tokstep_catches(softmax leaky_mask "is masked")
 tokstep_catches(softmax ignores_lengths "lengths")

@@ -36,6 +36,7 @@ struct tks_graph {
     int calls, replays;
 };
 
+static const tks_device *pretender;
 static tks_graph *recording;
 static time_t seconds_skipped;
 bool is_busy;
@@ -59,7 +60,9 @@ static tks_status queue(call made) {
 tks_status __wrap_tks_stream_create(const tks_device *device, void **stream) {
     static atomic_flag is_taken = ATOMIC_FLAG_INIT;
     *stream = NULL;
-    return atomic_flag_test_and_set(&is_taken) ? TKS_OK : __real_tks_stream_create(device, stream);
+    if (atomic_flag_test_and_set(&is_taken)) return TKS_OK;
+    pretender = device;
+    return __real_tks_stream_create(device, stream);
 }
 
 bool __wrap_target_runs_at_once(const target *on) { return !on->exec.stream; }
@@ -73,6 +76,7 @@ tks_status __wrap_tks_synchronize(const tks_exec *exec) {
 
 tks_status __wrap_tks_topk_workspace(const tks_device *device, const tks_topk_args *args,
                                      size_t *bytes) {
+    if (fault_is("claims_to_lack_it") && device == pretender) return TKS_UNSUPPORTED;
     const tks_status status = __real_tks_topk_workspace(device, args, bytes);
     if (*bytes < 20000) *bytes = 20000;
     return status;

@@ -1,25 +1,33 @@
+add_library(library_testing OBJECT arguments.c testing.c)
+target_include_directories(library_testing PUBLIC .)
+target_link_libraries(library_testing PUBLIC tokstep_commands)
+target_compile_options(library_testing PUBLIC -O1) # the tests' time is spent in the library
+
 # One program, linked statically, so that it can be copied to a machine with a GPU and run there:
 #
 #     library_tests DEVICE [SUITE...]
 add_executable(library_tests
-  arguments.c attention_arguments.c main.c testing.c
+  attention_arguments.c main.c
   attention.c attention_pages.c attention_parts.c attention_refusals.c attention_structs.c
   attention_workspace.c cases.c contexts.c convert.c devices.c draws.c expert_pages.c
   expert_refusals.c experts.c huge.c huge_attention.c huge_products.c kv_append.c
   layer_pages.c layer_refusals.c layer_structs.c older_structs.c
   pages.c product_refusals.c products.c refusals.c routing.c runtime.c sampling.c
-  sampling_refusals.c scores.c serving.c shards.c structs.c threads.c types.c workspace.c)
-target_compile_options(library_tests PRIVATE -O1) # their time is spent in the library
+  sampling_refusals.c scores.c serving.c shards.c structs.c threads.c types.c
+  unsupported.c workspace.c)
+target_include_directories(library_tests PRIVATE ${PROJECT_SOURCE_DIR}/src) # for a device's table
 find_package(Threads REQUIRED)
-target_link_libraries(library_tests PRIVATE tokstep_commands Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(library_tests PRIVATE library_testing Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
   set(suites attention attention_parts attention_workspace cases draws experts kv_append products
-    refusals routing runtime sampling scores serving shards structs threads workspace huge_topk
-    huge_strides huge_sampling huge_tokens huge_experts huge_attention)
+    refusals routing runtime sampling scores serving shards structs threads unsupported workspace
+    huge_topk huge_strides huge_sampling huge_tokens huge_experts huge_attention)
   if(device MATCHES ^cpu)
     list(APPEND suites pages)
+  elseif(device STREQUAL vulkan)
+    list(REMOVE_ITEM suites experts scores shards) # it lacks their operations
   else()
     list(APPEND suites contexts)
   endif()
@@ -30,7 +38,8 @@ foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
     endif()
   endif()
   foreach(suite IN LISTS suites)
-    tokstep_add_test(library.${suite}.${device} $<TARGET_FILE:library_tests> ${device} ${suite})
+    tokstep_add_device_test(library.${suite}.${device} ${device}
+      $<TARGET_FILE:library_tests> ${device} ${suite})
     if(suite MATCHES ^huge)
       set_tests_properties(library.${suite}.${device} PROPERTIES RESOURCE_LOCK memory)
     endif()
@@ -39,6 +48,8 @@ endforeach()
 foreach(suite convert devices types)
   tokstep_add_test(library.${suite} $<TARGET_FILE:library_tests> cpu ${suite})
 endforeach()
+
+tokstep_add_test(library.without_vulkan_driver $<TARGET_FILE:library_tests> cpu without_driver)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(include ${PROJECT_SOURCE_DIR}/include)

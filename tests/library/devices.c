@@ -37,9 +37,10 @@ static void listing_and_capping(void) {
     tks_device_list(names, count);
     EXPECT(strcmp(names[count - 1], "cpu:reference") == 0);
     size_t gpus = 0;
-    while (gpus < count - 1 && strncmp(names[gpus], "cuda:", 5) == 0) gpus++;
+    while (gpus < count - 1 && strncmp(names[gpus], "cpu:", 4) != 0) gpus++;
     EXPECT(opens_as("cpu", NULL, names[gpus]));
-    if (gpus == 0) EXPECT_ERROR(try_open("cuda", NULL), TKS_UNSUPPORTED, "cuda:0");
+    if (strncmp(names[0], "cuda:", 5) != 0)
+        EXPECT_ERROR(try_open("cuda", NULL), TKS_UNSUPPORTED, "cuda:0");
 
     for (size_t i = gpus; i < count; i++) {
         const char *isa = names[i] + strlen("cpu:");
@@ -66,17 +67,22 @@ static void detection(void) {
                         __builtin_cpu_supports("avx512vl");
     EXPECT(opens_as("cpu", NULL, avx512 ? "cpu:avx512" : avx2 ? "cpu:avx2" : "cpu:reference"));
 #endif
+#ifdef __aarch64__
+    EXPECT(opens_as("cpu", NULL, "cpu:neon"));
+#endif
 }
 
 static void refusals(void) {
     const tks_status invalid = TKS_INVALID_ARGUMENT;
-    const char *const wrong[] = {"", "gpu", "cpux", "cuda:", "cuda:-1", "cuda:0x", "cuda:123456"};
+    const char *const wrong[] = {"",        "gpu",         "cpux",    "cuda:",  "cuda:-1",
+                                 "cuda:0x", "cuda:123456", "vulkan:", "vulkan0"};
     for (int i = 0; i < COUNT_OF(wrong); i++)
         EXPECT_ERROR(try_open(wrong[i], NULL), invalid, "the device name is");
     EXPECT_ERROR(try_open("cpu:mmx", NULL), invalid, "is \"mmx\", but must be one of: reference");
     EXPECT_ERROR(try_open(NULL, NULL), invalid, "name is null");
     EXPECT_ERROR(tks_device_open("cpu", NULL, NULL), invalid, "device is null");
     EXPECT(try_open("cuda:9999", NULL) != TKS_OK && strstr(tks_last_error(), "9999"));
+    EXPECT_ERROR(try_open("vulkan:9999", NULL), TKS_UNSUPPORTED, "vulkan:9999");
 
     tks_device_options options = default_options();
     options.threads = 0;
@@ -126,6 +132,31 @@ static void descriptions(void) {
     EXPECT(strcmp(tks_status_name(-1), "unknown status") == 0);
     EXPECT(strcmp(tks_type_name(TKS_BF16), "bf16") == 0 && tks_type_size(TKS_F16) == 2);
     EXPECT(tks_type_name(4) == NULL && tks_type_size(4) == 0);
+}
+
+/* The loader reads these each time that an instance is created. */
+bool test_without_driver(void) {
+    static const char *const variables[] = {"VK_ICD_FILENAMES", "VK_DRIVER_FILES"};
+    char *earlier[COUNT_OF(variables)];
+    for (int i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+        earlier[i] = value ? strdup(value) : NULL;
+        setenv(variables[i], "/nonexistent", 1);
+    }
+    EXPECT_ERROR(try_open("vulkan", NULL), TKS_UNSUPPORTED, "is not available: ");
+    EXPECT(strstr(tks_last_error(), "Vulkan") != NULL);
+    const device_list all = list_devices();
+    for (size_t i = 0; i < all.count; i++) EXPECT(strncmp(all.names[i], "vulkan", 6) != 0);
+    free(all.names);
+    own_pool(2, 8, false);
+    for (int i = 0; i < COUNT_OF(variables); i++) {
+        if (earlier[i])
+            setenv(variables[i], earlier[i], 1);
+        else
+            unsetenv(variables[i]);
+        free(earlier[i]);
+    }
+    return true;
 }
 
 bool test_devices(void) {

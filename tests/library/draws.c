@@ -156,7 +156,7 @@ static void distribution(setting of, uint64_t seed) {
         if (rank < of.kept && is_allowed)
             weights[rank] = exp((double)logits[token] / of.temperature);
     }
-    const int64_t rows = !on_cpu() ? MAX_ROWS : of.vocab < 100 ? MAX_ROWS / 4 : 600;
+    const int64_t rows = !target_runs_on_cpu(&on) ? MAX_ROWS : of.vocab < 100 ? MAX_ROWS / 4 : 600;
     tks_sample_args args =
         one_row_repeated(device_values(logits, of.vocab, TKS_F32), rows, of.vocab);
     args.seed = seed;

@@ -53,7 +53,7 @@ add_subdirectory(examples)
 END
     # Debug and with only the reference, only because that compiles in seconds.
     expect 0 'Generating done' "$cmake" -S . -B built -DCMAKE_BUILD_TYPE=Debug -DTOKSTEP_CUDA=OFF \
-        -DTOKSTEP_SIMD=OFF
+        -DTOKSTEP_VULKAN=OFF -DTOKSTEP_SIMD=OFF
     expect 0 topk_example "$cmake" --build built --parallel 2
     runs built/examples/topk_example
     runs built/examples/topk_example_static

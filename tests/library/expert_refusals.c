@@ -174,9 +174,10 @@ void expert_refusals(void) {
 
     WRITES_UNLESS_EMPTY(route, tokens, indices);
     WRITES_UNLESS_EMPTY(combine, tokens, y);
-    WRITES_UNLESS_EMPTY(experts, tokens, y);
     route_refusals();
     combine_refusals();
+    if (!HAS(experts)) return;
+    WRITES_UNLESS_EMPTY(experts, tokens, y);
     experts_refusals();
     experts_workspace_refusals();
 }

@@ -173,6 +173,7 @@ static void one_graph_serves_any_routing(int64_t tokens) {
 }
 
 bool test_experts(void) {
+    if (!HAS(experts)) return false;
     static const tks_type types[] = {TKS_Q4_0, TKS_Q8_0, TKS_BF16};
     static const int64_t counts[] = {1, 4, 61};
     for (int t = 0; t < COUNT_OF(types); t++) {

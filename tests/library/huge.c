@@ -64,11 +64,9 @@ bool test_huge_strides(void) {
     return true;
 }
 
-/* All logits are 0, but for token 7 of the last row. */
-static void last_row_differs(uint16_t *logits, int64_t rows, int64_t vocab, int64_t stride) {
-    const uint16_t bf16_hundred = 0x42c8;
+static void scores_of_last_row(const uint16_t *logits, int64_t rows, int64_t vocab,
+                               int64_t stride) {
     const int64_t last = rows - 1;
-    device_write(logits + last * stride + 7, &bf16_hundred, sizeof bf16_hundred);
     int32_t *integers = device_zeros((size_t)rows * sizeof *integers);
     float *floats = device_zeros((size_t)rows * sizeof *floats);
 
@@ -86,6 +84,15 @@ static void last_row_differs(uint16_t *logits, int64_t rows, int64_t vocab, int6
     RUN(compare, &compared);
     EXPECT_NEAR(device_value(floats, 0, TKS_F32), 100 - log((double)vocab) - 100 / (double)vocab);
     EXPECT_NEAR(device_value(floats, last, TKS_F32), log((double)vocab));
+}
+
+/* All logits are 0, but for token 7 of the last row. */
+static void last_row_differs(uint16_t *logits, int64_t rows, int64_t vocab, int64_t stride) {
+    const uint16_t bf16_hundred = 0x42c8;
+    const int64_t last = rows - 1;
+    device_write(logits + last * stride + 7, &bf16_hundred, sizeof bf16_hundred);
+    int32_t *integers = device_zeros((size_t)rows * sizeof *integers);
+    if (HAS(logprobs) && HAS(compare)) scores_of_last_row(logits, rows, vocab, stride);
 
     tks_sample_args sampled = sample_args(logits, TKS_BF16, rows, vocab);
     sampled.logits_stride = stride;

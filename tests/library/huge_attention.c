@@ -43,7 +43,8 @@ static void far_axis(char *memory, tks_type type, int axis, int64_t far) {
     enum { N = 3, COUNT = N * N };
     const int64_t unit = stride_unit(type), row = (int64_t)blocks_bytes(type, DIM) / unit;
     int64_t strides[] = {N * N * row, N * row, row};
-    strides[axis] = far / unit;
+    const int64_t most = on_vulkan() ? INT32_MAX - 1 : INT64_MAX, wanted = far / unit;
+    strides[axis] = wanted > most ? most : wanted < -most ? -most : wanted;
     tks_kv_cache cache = kv_cache(memory, memory + ROOM / 2, type, N, N, N, DIM);
     cache.key_page_stride = cache.value_page_stride = strides[0];
     cache.key_slot_stride = cache.value_slot_stride = strides[1];

@@ -28,7 +28,7 @@ bool test_huge_tokens(void) {
     widened.output_type = TKS_BF16;
     widened.input_stride = 2 * gap;
     widened.output_stride = gap;
-    RUN(dequantize, &widened);
+    if (HAS(dequantize)) RUN(dequantize, &widened);
     tks_embed_args gathered = embed_args(weights, ON_DEVICE(int32_t, 0, 1, 2), y, TOKENS);
     gathered.output_type = TKS_BF16;
     gathered.output_stride = gap;
@@ -39,6 +39,7 @@ bool test_huge_tokens(void) {
     product.x_type = product.y_type = TKS_BF16;
     product.x_stride = product.y_stride = product.residual_stride = gap;
     product.residual = y;
+    if (!HAS(dequantize)) product.x = blocks, product.x_type = TKS_Q8_0, product.x_stride = 2 * gap;
     RUN(matvec, &product);
     /* 127 * 127 * 32 + 127 * 4096, rounded to bf16. */
     for (int i = 0; i < TOKENS; i++)
@@ -72,7 +73,10 @@ bool test_huge_experts(void) {
     layer.x = memory + X, layer.y = memory + Y, layer.x_type = layer.y_type = TKS_BF16;
     layer.indices = memory + IDS, layer.weights = (float *)(memory + WEIGHTS);
     layer.x_stride = layer.y_stride = gap, layer.indices_stride = layer.weights_stride = gap / 2;
-    RUN(experts, &layer);
+    if (HAS(experts)) RUN(experts, &layer);
+    static const uint16_t bf16_outputs[TOKENS] = {0x4480, 0x4680, 0x47a2};
+    for (int i = 0; i < TOKENS && !HAS(experts); i++)
+        device_write(memory + i * gap + Y, &bf16_outputs[i], sizeof *bf16_outputs);
 
     tks_combine_args sum = combine_args(layer.y, layer.weights, memory + SUM, TOKENS, 1, 1);
     sum.shared = sum.residual = layer.y, sum.shared_gate = layer.x, sum.indices = layer.indices;
@@ -97,7 +101,11 @@ static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t
     unsigned char block[64] = {0x00, 0x3c};
     memset(block + 2, code, sizeof block - 2);
     device_write(source + bytes - tks_block_bytes(type), block, tks_block_bytes(type));
-    const tks_weights *weights = device_stack(source, type, experts, rows, WIDTH);
+    char *on_host = target_packs_from_device(&on) ? NULL : must_allocate(bytes, 1);
+    if (on_host) device_read(on_host, source, bytes);
+    const tks_weights *weights =
+        device_stack(on_host ? on_host : source, type, experts, rows, WIDTH);
+    free(on_host);
 
     static float x[WIDTH];
     x[WIDTH - 1] = 127;
@@ -117,7 +125,7 @@ static bool last_block_differs(tks_type type, int code, int64_t experts, int64_t
             embed_args(weights, ON_DEVICE(int32_t, (int32_t)rows - 1), device_zeros(sizeof x), 1);
         RUN(embed, &gathered);
         EXPECT(device_value(gathered.output, WIDTH - 1, TKS_F32) == 1);
-    } else {
+    } else if (HAS(experts)) {
         tks_experts_args layer = experts_args(weights, weights, weights, 1, 2);
         layer.x = product.x, layer.y = product.y;
         layer.indices = ON_DEVICE(int32_t, 0, (int32_t)experts - 1);

@@ -30,6 +30,8 @@ static const struct {
     {"structs", test_structs},
     {"threads", test_threads},
     {"types", test_types},
+    {"unsupported", test_unsupported},
+    {"without_driver", test_without_driver},
     {"workspace", test_workspace},
     {"huge_topk", test_huge_topk},
     {"huge_strides", test_huge_strides},
@@ -42,6 +44,12 @@ static const struct {
 };
 
 static bool is_present(const char *device) {
+    if (strncmp(device, "vulkan", strlen("vulkan")) == 0) { /* a software driver is not listed */
+        tks_device *opened = NULL;
+        const tks_status status = tks_device_open(device, NULL, &opened);
+        tks_device_close(opened);
+        return status != TKS_UNSUPPORTED;
+    }
     char names[MAX_DEVICES][TKS_DEVICE_NAME_BYTES] = {""};
     tks_device_list(names, MAX_DEVICES);
     for (int i = 0; i < MAX_DEVICES; i++)

@@ -208,19 +208,19 @@ static void shorter_others(void) {
 
 void older_structs(void) {
     EVERY_SIZE(topk, probs);
-    EVERY_SIZE(topk_merge, probs);
+    if (HAS(topk_merge)) EVERY_SIZE(topk_merge, probs);
     EVERY_SIZE(softmax, type);
     EVERY_SIZE(sample, logprobs);
-    EVERY_SIZE(logprobs, ranks);
-    EVERY_SIZE(compare, same_top);
+    if (HAS(logprobs)) EVERY_SIZE(logprobs, ranks);
+    if (HAS(compare)) EVERY_SIZE(compare, same_top);
     EVERY_SIZE(quantize, input_type);
-    EVERY_SIZE(dequantize, input_type);
+    if (HAS(dequantize)) EVERY_SIZE(dequantize, input_type);
     EVERY_SIZE(weights, experts);
     EVERY_SIZE(embed, tokens);
     EVERY_SIZE(unpack, rows);
     EVERY_SIZE(matvec, tokens);
     EVERY_SIZE(route, tokens);
     EVERY_SIZE(combine, tokens);
-    EVERY_SIZE(experts, tokens);
+    if (HAS(experts)) EVERY_SIZE(experts, tokens);
     shorter_others();
 }

@@ -176,7 +176,7 @@ static void foreign_weights(void) {
     BAD_SHAPE(matvec, args.gate = foreign, "cpu:reference");
     BAD_SHAPE(embed, args.weights = foreign, "cpu:reference");
     BAD_SHAPE(unpack, args.weights = foreign, "cpu:reference");
-    refuses_foreign_stacks(foreign);
+    if (HAS(experts)) refuses_foreign_stacks(foreign);
     tks_weights_destroy(foreign);
     target_close(&other);
 }
@@ -189,12 +189,12 @@ void product_refusals(void) {
     stack = device_stack(zeros, TKS_Q4_0, 2, ROWS, BLOCK);
 
     WRITES_UNLESS_EMPTY(quantize, rows, output);
-    WRITES_UNLESS_EMPTY(dequantize, rows, output);
+    if (HAS(dequantize)) WRITES_UNLESS_EMPTY(dequantize, rows, output);
     WRITES_UNLESS_EMPTY(embed, tokens, output);
     WRITES_UNLESS_EMPTY(unpack, rows, output);
     WRITES_UNLESS_EMPTY(matvec, tokens, y);
     quantize_refusals();
-    dequantize_refusals();
+    if (HAS(dequantize)) dequantize_refusals();
     weights_refusals();
     embed_refusals();
     unpack_refusals();

@@ -33,6 +33,7 @@ static void ties_round_away_from_zero(void) {
 /* One block, with an f16 scale, perhaps a minimum, and equal code bytes, times a constant. */
 static void one_block(tks_type type, uint16_t scale, uint16_t minimum, int code, float x,
                       double expected) {
+    if (!has_weight_type(type)) return;
     unsigned char block[Q8_0_BYTES];
     memset(block, code, sizeof block);
     memcpy(block, (uint16_t[]){scale, minimum}, type == TKS_Q4_1 ? 4 : 2);
@@ -76,8 +77,10 @@ static void two_bit_codes(void) {
     for (int i = 0; i < WIDTH; i++) expected[i] = (float)(i % 4 - 1);
     const tks_dequantize_args args =
         dequantize_args(device_copy(block, sizeof block), constants(WIDTH, 9), TKS_Q2_0, 1, WIDTH);
-    RUN(dequantize, &args);
-    EXPECT(device_holds(args.output, expected, sizeof expected));
+    if (HAS(dequantize)) {
+        RUN(dequantize, &args);
+        EXPECT(device_holds(args.output, expected, sizeof expected));
+    }
 
     tks_weights_args planes = weights_args(block + 2, TKS_Q2_0, 1, WIDTH);
     planes.scales = &(float){1};
@@ -160,6 +163,7 @@ static void workspace_covers_smaller(void) {
         most[COUNT_OF(widths)][COUNT_OF(counts)] = {0};
     memset(least, 0xff, sizeof least);
     for (int i = 0; i < COUNT_OF(widths) * WEIGHT_TYPES; i++) {
+        if (!has_weight_type(weight_type(i))) continue;
         const int w = i / WEIGHT_TYPES;
         tks_matvec_args args =
             matvec_args(device_weights(zeros, weight_type(i), 1, widths[w]), NULL, NULL, 1);
@@ -204,7 +208,8 @@ bool test_products(void) {
     many_rows_of_ones(TKS_Q8_0, 1);
     release_memory();
     for (int i = 0; i < 2 * WEIGHT_TYPES; i++)
-        alone_and_among_others(weight_type(i / 2), paths[i % 2]);
+        if (has_weight_type(weight_type(i / 2)))
+            alone_and_among_others(weight_type(i / 2), paths[i % 2]);
     workspace_covers_smaller();
     return true;
 }

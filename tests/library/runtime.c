@@ -98,7 +98,7 @@ static void graphs_of_copies(void) {
 }
 
 /* CUDA's driver refuses the same calls, in its own words. */
-static void what_a_cpu_cannot_record(void) {
+static void what_cannot_be_recorded(void) {
     const tks_status invalid = TKS_INVALID_ARGUMENT;
     tks_buffer *buffer;
     tks_graph *graph = NULL;
@@ -115,7 +115,9 @@ static void what_a_cpu_cannot_record(void) {
     EXPECT_ERROR(tks_weights_create(&on.exec, &source, &weights), invalid, "is recording");
     must(tks_graph_end(&on.exec, &graph));
     must(tks_graph_launch(&on.exec, graph));
-    EXPECT(*(char *)tks_buffer_address(buffer) == 0);
+    char byte = 'b';
+    must(tks_buffer_read(&on.exec, buffer, 0, &byte, 1));
+    EXPECT(byte == 0);
     tks_graph_destroy(graph);
     tks_buffer_destroy(buffer);
 }
@@ -125,7 +127,7 @@ bool test_runtime(void) {
     for (int64_t vectors = 1; vectors < 1 << 21; vectors = 5 * vectors + 2) floor_copies(vectors);
     graphs();
     graphs_of_copies();
-    if (on_cpu()) what_a_cpu_cannot_record();
+    if (on.info.backend != TKS_BACKEND_CUDA) what_cannot_be_recorded();
     EXPECT_ERROR(tks_graph_launch(&on.exec, NULL), TKS_INVALID_ARGUMENT, "graph is null");
     tks_graph_destroy(NULL);
     return true;

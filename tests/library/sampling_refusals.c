@@ -111,7 +111,34 @@ static void sample_pointers(void) {
     INVALID(sample, (args.history = memory + 4, args.history_type = TKS_I64), "aligned to 8 bytes");
 }
 
-static void score_refusals(void) {
+/* Unchanged, the call succeeds and writes. With no rows it needs nothing, and writes nothing. */
+#define GOOD_CALLS(name)                                                                           \
+    do {                                                                                           \
+        tks_##name##_args good = good_##name();                                                    \
+        RUN(name, &good);                                                                          \
+        EXPECT(!is_untouched());                                                                   \
+        restore_memory();                                                                          \
+        good.rows = 0;                                                                             \
+        tks_exec bare = on.exec;                                                                   \
+        bare.workspace_bytes = 0;                                                                  \
+        EXPECT(tks_##name(&bare, &good) == TKS_OK && is_untouched());                              \
+    } while (0)
+
+/* The longest row is refused before it is read. */
+#define SHORT_WORKSPACE(name)                                                                      \
+    do {                                                                                           \
+        tks_##name##_args wide = good_##name();                                                    \
+        wide.vocab = TKS_MAX_VOCAB;                                                                \
+        size_t needed;                                                                             \
+        must(tks_##name##_workspace(on.device, &wide, &needed));                                   \
+        if (needed > 0)                                                                            \
+            REFUSES(name, (args = wide, exec.workspace_bytes = needed - 1),                        \
+                    TKS_WORKSPACE_TOO_SMALL, "this call needs");                                   \
+    } while (0)
+
+static void logprobs_refusals(void) {
+    GOOD_CALLS(logprobs);
+    SHORT_WORKSPACE(logprobs);
     BAD_CALLS(logprobs);
     BAD_VALUE(logprobs, type, TKS_I64);
     BAD_VALUE(logprobs, targets_type, TKS_F32);
@@ -128,7 +155,11 @@ static void score_refusals(void) {
     MISALIGNED(logprobs, ranks);
     MISALIGNED(logprobs, entropies);
     MISALIGNED(logprobs, temperatures);
+}
 
+static void compare_refusals(void) {
+    GOOD_CALLS(compare);
+    SHORT_WORKSPACE(compare);
     BAD_CALLS(compare);
     BAD_VALUE(compare, base_type, 2);
     BAD_VALUE(compare, other_type, TKS_I32);
@@ -144,6 +175,7 @@ static void score_refusals(void) {
 }
 
 static void merge_refusals(void) {
+    GOOD_CALLS(topk_merge);
     BAD_CALLS(topk_merge);
     BAD_VALUE(topk_merge, shards, 0);
     BAD_VALUE(topk_merge, shards, TKS_TOPK_MAX_SHARDS + 1);
@@ -177,41 +209,12 @@ static void merge_refusals(void) {
     MISALIGNED(topk_merge, row_sum);
 }
 
-/* Unchanged, the call succeeds and writes. With no rows it needs nothing, and writes nothing. */
-#define GOOD_CALLS(name)                                                                           \
-    do {                                                                                           \
-        tks_##name##_args good = good_##name();                                                    \
-        RUN(name, &good);                                                                          \
-        EXPECT(!is_untouched());                                                                   \
-        restore_memory();                                                                          \
-        good.rows = 0;                                                                             \
-        tks_exec bare = on.exec;                                                                   \
-        bare.workspace_bytes = 0;                                                                  \
-        EXPECT(tks_##name(&bare, &good) == TKS_OK && is_untouched());                              \
-    } while (0)
-
-/* The longest row is refused before it is read. */
-#define SHORT_WORKSPACE(name)                                                                      \
-    do {                                                                                           \
-        tks_##name##_args wide = good_##name();                                                    \
-        wide.vocab = TKS_MAX_VOCAB;                                                                \
-        size_t needed;                                                                             \
-        must(tks_##name##_workspace(on.device, &wide, &needed));                                   \
-        if (needed > 0)                                                                            \
-            REFUSES(name, (args = wide, exec.workspace_bytes = needed - 1),                        \
-                    TKS_WORKSPACE_TOO_SMALL, "this call needs");                                   \
-    } while (0)
-
 void sampling_refusals(void) {
     GOOD_CALLS(sample);
-    GOOD_CALLS(logprobs);
-    GOOD_CALLS(compare);
-    GOOD_CALLS(topk_merge);
+    SHORT_WORKSPACE(sample);
     sample_values();
     sample_pointers();
-    score_refusals();
-    merge_refusals();
-    SHORT_WORKSPACE(sample);
-    SHORT_WORKSPACE(logprobs);
-    SHORT_WORKSPACE(compare);
+    if (HAS(logprobs)) logprobs_refusals();
+    if (HAS(compare)) compare_refusals();
+    if (HAS(topk_merge)) merge_refusals();
 }

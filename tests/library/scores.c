@@ -128,6 +128,7 @@ static void long_pairs(void) {
 }
 
 bool test_scores(void) {
+    if (!HAS(logprobs) || !HAS(compare)) return false;
     for (int i = 0; i < COUNT_OF(all_types); i++) {
         powers_of_two(all_types[i]);
         rows_with_no_softmax(all_types[i]);

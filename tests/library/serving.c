@@ -38,7 +38,7 @@ static int32_t text_length;
 
 /* Multiples of 1/64, with 127/64 in each block, which every type of cache keeps exactly. */
 static void make_text(void) {
-    text_length = on_cpu() ? 1200 : CAPACITY;
+    text_length = target_runs_on_cpu(&on) ? 1200 : CAPACITY;
     const size_t rows = (size_t)text_length + 3;
     text = must_allocate(rows, sizeof *text);
     random_state random = {3};

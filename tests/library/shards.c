@@ -106,6 +106,7 @@ static void lists_out_of_order(void) {
 }
 
 bool test_shards(void) {
+    if (!HAS(topk_merge)) return false;
     ties_across_shards();
     fewer_tokens_than_k();
     for (int i = 0; i < COUNT_OF(all_types); i++) gathered_in_one_buffer(all_types[i]);

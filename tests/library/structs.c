@@ -52,6 +52,9 @@ _Static_assert(offsetof(tks_experts_args, x_type) == 80 &&
 _Static_assert(offsetof(tks_floor_args, bytes) == 24, "tks_floor_args changed");
 _Static_assert(offsetof(tks_exec, flags) == 40, "tks_exec changed");
 _Static_assert(offsetof(tks_device_options, pool) == 32, "tks_device_options changed");
+_Static_assert(offsetof(tks_vulkan_args, queue_family) == 40 &&
+                   offsetof(tks_vulkan_args, get_instance_proc_addr) == 48,
+               "tks_vulkan_args changed");
 _Static_assert(offsetof(tks_device_info, backend) == 220, "tks_device_info changed");
 
 static void defaults(void) {
@@ -116,11 +119,41 @@ static void expert_defaults(void) {
                     .gate_function = TKS_SILU, .x_stride = TKS_DENSE);
 }
 
+static void refuses_adoption(const tks_vulkan_args *args, tks_status status, const char *text) {
+    tks_device *device = NULL;
+    EXPECT_ERROR(tks_vulkan_adopt(args, &device), status, text);
+    EXPECT(device == NULL);
+}
+
+/* Each is refused before a handle is used, so any pointer stands for one. */
+static void vulkan_struct(void) {
+    EXPECT_DEFAULTS(vulkan, .instance = NULL);
+    SHORTER(vulkan, offsetof(tks_vulkan_args, queue_family));
+    const tks_status invalid = TKS_INVALID_ARGUMENT;
+    refuses_adoption(NULL, invalid, "tks_vulkan_args is null");
+    refuses_adoption(&args, invalid, "args.instance is null");
+    args.instance = &args;
+    refuses_adoption(&args, invalid, "args.physical_device is null");
+    args.physical_device = &args;
+    refuses_adoption(&args, invalid, "args.device is null");
+    args.device = &args;
+    refuses_adoption(&args, invalid, "args.queue is null");
+    args.queue = &args;
+    EXPECT_ERROR(tks_vulkan_adopt(&args, NULL), invalid, "device is null");
+    args.size -= 8;
+    refuses_adoption(&args, invalid, "tks_vulkan_args.size is 32");
+    args.size = sizeof args, args.features = 4;
+    refuses_adoption(&args, invalid, "features is 4");
+    args.size += 8;
+    refuses_adoption(&args, TKS_UNSUPPORTED, "from a newer header");
+}
+
 bool test_structs(void) {
     defaults();
     sampling_defaults();
     product_defaults();
     expert_defaults();
+    vulkan_struct();
     older_structs();
     attention_structs();
     layer_structs();

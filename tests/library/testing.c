@@ -70,8 +70,16 @@ void *device_zeros(size_t bytes) {
     return keep((block){tks_buffer_address(buffer), bytes, buffer});
 }
 
+/* A Vulkan driver may allow one allocation far less than its memory, and a software one is slow. */
+static void *gpu_zeros(size_t bytes) {
+    if (!on_vulkan()) return device_zeros(bytes);
+    tks_buffer *buffer;
+    if (target_runs_on_cpu(&on) || tks_buffer_create(on.device, bytes, &buffer)) return NULL;
+    return keep((block){tks_buffer_address(buffer), bytes, buffer});
+}
+
 void *device_sparse_zeros(size_t bytes, size_t written) {
-    if (!on_cpu()) return bytes < (size_t)on.info.memory_bytes / 2 ? device_zeros(bytes) : NULL;
+    if (!on_cpu()) return bytes < (size_t)on.info.memory_bytes / 2 ? gpu_zeros(bytes) : NULL;
     if (written > (size_t)on.info.memory_bytes / 3) return NULL;
     void *address = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -40,6 +40,8 @@ bool test_shards(void);
 bool test_structs(void);
 bool test_threads(void);
 bool test_types(void);
+bool test_unsupported(void);
+bool test_without_driver(void);
 bool test_workspace(void);
 
 enum { MAX_PRINTED_FAILURES = 20 };
@@ -49,6 +51,11 @@ extern int failures;
 extern const tks_type all_types[3];
 
 static inline bool on_cpu(void) { return on.info.backend == TKS_BACKEND_CPU; }
+static inline bool on_vulkan(void) { return on.info.backend == TKS_BACKEND_VULKAN; }
+
+/* Only Vulkan may lack anything, and unsupported.c says exactly what. */
+#define HAS(name) (!target_lacks_operation(&on, #name))
+static inline bool has_weight_type(tks_type type) { return !target_lacks_weight_type(&on, type); }
 
 /* A failed expectation is printed and counted, and the test goes on. */
 #define EXPECT(condition) expect_true(condition, #condition, __FILE__, __LINE__)

@@ -191,14 +191,15 @@ bool test_workspace(void) {
     check_shape((shape){1 << 20, TKS_SOFTMAX_MAX_WIDTH, 0, TKS_F32},
                 (shape){1 << 17, 1 << 26, .k = 0});
     for (asked = BIASES; asked <= COMPARE; asked++) {
+        if ((asked == LOGPROBS && !HAS(logprobs)) || (asked == COMPARE && !HAS(compare))) continue;
         const int64_t longest = asked <= HISTORY ? TKS_SAMPLE_MAX_HISTORY : 0;
         for (int64_t k = 0; k <= longest; k = 4 * k + 1) check_ladders(TKS_MAX_VOCAB, k, k / 4);
         check_shape((shape){TKS_MAX_ROWS, TKS_MAX_VOCAB, longest, TKS_F32},
                     (shape){1 << 17, 1 << 21, .k = longest / 4});
     }
     sampling_ignores_settings();
-    layers_grow_up_to_a_pass();
-    early_size_covers_layers();
+    if (HAS(experts)) layers_grow_up_to_a_pass();
+    if (HAS(experts)) early_size_covers_layers();
     reset();
     return true;
 }

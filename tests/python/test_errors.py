@@ -206,6 +206,19 @@ def test_a_gpu_that_cannot_be_used():
         tokstep.device_info("cuda:99")
 
 
+@pytest.mark.parametrize("name", ["vulkan", "vulkan:0"])
+def test_vulkan_is_refused(name):
+    with pytest.raises(ValueError, match="no array library holds Vulkan memory"):
+        tokstep.device_info(name)
+    with pytest.raises(ValueError, match="no array library holds Vulkan memory"):
+        tokstep.Weights(numpy.zeros((1, 34), numpy.uint8), "q8_0", device=name)
+
+
+def test_vulkan_is_not_listed(monkeypatch):
+    monkeypatch.setattr(tokstep._native, "devices", lambda: ["cuda:0", "vulkan:1", "cpu:avx2"])
+    assert tokstep.devices() == ["cuda:0", "cpu:avx2"]
+
+
 def test_every_listed_device_is_described():
     before = tokstep.device_info()
     assert [tokstep.device_info(name).name for name in tokstep.devices()] == tokstep.devices()
