@@ -10,5 +10,5 @@ file(READ ${OUTPUT}.words words)
 file(WRITE ${OUTPUT} "#include \"vulkan/launch.h\"
 static const uint32_t words[] = {
 ${words}};
-const tks_vk_shader tks_shader_${NAME} = {words, sizeof words / sizeof *words};
+const tks_vk_shader tks_shader_${NAME} = {words, sizeof words / sizeof *words, \"${NAME}\"};
 ")

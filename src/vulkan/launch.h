@@ -10,6 +10,7 @@
 typedef struct tks_vk_shader {
     const uint32_t *words;
     size_t count;
+    const char *name;
 } tks_vk_shader;
 
 enum { TKS_VK_CONSTANTS = 8 };

@@ -7,8 +7,9 @@ extern const tks_vk_shader tks_shader_norm;
 enum { MAX_THREADS = 512 };
 
 static tks_status run_norm(const tks_exec *exec, const tks_rms_norm_args *args) {
+    const tks_vk_traits *traits = tks_vk_traits_of(exec->device);
     const int64_t wanted = tks_vk_ceil_div(args->width, (int64_t)8 * NORM_OCTETS);
-    const int64_t most = tks_vk_min(tks_vk_traits_of(exec->device)->max_threads, MAX_THREADS);
+    const int64_t most = tks_vk_min(traits->max_threads, MAX_THREADS);
     const int64_t residual_bytes = tks_element_bytes(args->residual_type);
     const struct norm_params params = {.x = tks_vk_address(args->x),
                                        .y = tks_vk_address(args->y),
@@ -32,7 +33,7 @@ static tks_status run_norm(const tks_exec *exec, const tks_rms_norm_args *args) 
                                        .weight_offset = args->weight_offset};
     const tks_vk_kernel kernel = {
         &tks_shader_norm,
-        (uint32_t)tks_vk_max(1 << params.team_shift, TKS_VK_THREADS),
+        (uint32_t)tks_vk_max(1 << params.team_shift, traits->threads),
         {args->residual != NULL, (uint32_t)args->residual_after, wanted <= most}};
     return tks_vk_dispatch(exec, &kernel,
                            tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows),

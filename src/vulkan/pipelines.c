@@ -1,6 +1,8 @@
 /* Builds a pipeline for each kernel on its first use, and keeps it. All share one layout: push
  * constants and no descriptors, since shaders reach memory by address. */
+#include <stdio.h>
 #include <stdlib.h>
+#include <time.h> /*KNOB*/
 
 #include "vulkan/gpu.h"
 #include "vulkan/spirv.h"
@@ -38,7 +40,8 @@ static tks_status create_module(const tks_vk_gpu *gpu, const tks_vk_shader *shad
     const VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = count * sizeof *words,
                                            .pCode = words};
-    const VkResult result = gpu->api.CreateShaderModule(gpu->device, &info, NULL, module);
+    VkShaderModuleCreateInfo i2 = info; if (getenv("LOOSE")) i2.pCode = shader->words, i2.codeSize = 4 * shader->count; /*KNOB*/
+    const VkResult result = gpu->api.CreateShaderModule(gpu->device, &i2, NULL, module);
     free(words);
     return tks_vk_check(result, "load a shader");
 }
@@ -49,7 +52,8 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
     uint32_t values[COUNT] = {[THREADS_CONSTANT] = kernel->threads,
                               [LANES_CONSTANT] = traits->lanes,
                               [SUBGROUP_CONSTANT] = traits->subgroup_size,
-                              [HALVES_CONSTANT] = tks_vk_has_exact_halves(&traits->floats)};
+                              [SOFTWARE_CONSTANT] = traits->is_software,
+[HALVES_CONSTANT] = tks_vk_has_exact_halves(&traits->floats)};
     memcpy(values + FIRST_CONSTANT, kernel->constants, sizeof kernel->constants);
     VkSpecializationMapEntry entries[COUNT];
     for (uint32_t i = 0; i < COUNT; i++)
@@ -70,10 +74,15 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     }
     TKS_TRY(create_module(gpu, kernel->shader, &info.stage.module));
+    VkPipelineCache kc = VK_NULL_HANDLE; /*KNOB*/
+    if (getenv("DUMP")) ((PFN_vkCreatePipelineCache)gpu->api.GetDeviceProcAddr(gpu->device, "vkCreatePipelineCache"))(gpu->device, &(VkPipelineCacheCreateInfo){.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO}, NULL, &kc); /*KNOB*/
     const VkResult result =
-        gpu->api.CreateComputePipelines(gpu->device, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
+        gpu->api.CreateComputePipelines(gpu->device, kc, 1, &info, NULL, pipeline);
+    if (kc) { static char buf[4 << 20]; size_t n = sizeof buf; ((PFN_vkGetPipelineCacheData)gpu->api.GetDeviceProcAddr(gpu->device, "vkGetPipelineCacheData"))(gpu->device, kc, &n, buf); char name[200]; int at = snprintf(name, 200, "%s/%s-t%u", getenv("DUMP"), kernel->shader->name, kernel->threads); for (int i = 0; i < 8; i++) at += snprintf(name + at, 20, "-%u", kernel->constants[i]); FILE *f = fopen(name, "wb"); fwrite(buf, 1, n, f); fclose(f); } /*KNOB*/
     gpu->api.DestroyShaderModule(gpu->device, info.stage.module, NULL);
-    return tks_vk_check(result, "compile a shader");
+    char action[64];
+    snprintf(action, sizeof action, "compile the shader %s", kernel->shader->name);
+    return tks_vk_check(result, action);
 }
 
 static bool is_same(const tks_vk_kernel *a, const tks_vk_kernel *b) {
@@ -88,6 +97,7 @@ tks_status tks_vk_find_pipeline(tks_vk_gpu *gpu, const tks_vk_kernel *kernel,
     tks_vk_pipeline **list = &gpu->pipelines[hash % TKS_VK_PIPELINE_LISTS], *kept = *list;
     while (kept && !is_same(&kept->kernel, kernel)) kept = kept->next;
     if (!kept) {
+        if (getenv("TRACE")) fprintf(stderr, "pipeline %zu t%u %u %u %u %u %u %u at %.2f\n", kernel->shader->count, kernel->threads, kernel->constants[0], kernel->constants[1], kernel->constants[2], kernel->constants[3], kernel->constants[4], kernel->constants[5], (double)clock() / 1e6); /*KNOB*/
         TKS_TRY(build(gpu, kernel, pipeline));
         kept = malloc(sizeof *kept);
         if (!kept) {

@@ -27,7 +27,8 @@ static size_t softmax_workspace(const tks_device *device, const tks_softmax_args
 /* The geometry changes no bit, so it is free to follow the batch and the alignment. */
 static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
                             struct softmax_params params) {
-    const uint32_t max_threads = tks_vk_traits_of(exec->device)->max_threads;
+    const tks_vk_traits *traits = tks_vk_traits_of(exec->device);
+    const uint32_t max_threads = traits->max_threads;
     const bool is_aligned =
         (params.to | (args->rows > 1 ? params.to_stride : 0)) % VECTOR_BYTES == 0;
     const int64_t vectors =
@@ -36,7 +37,7 @@ static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
     if (vectors > (int64_t)each * (each == 2 ? max_threads : TKS_VK_THREADS)) each *= 2;
     if (vectors > (int64_t)each * max_threads) each = MAX_VECTORS;
     params.team_shift = tks_vk_log2(tks_vk_ceil_div(vectors, each));
-    const uint32_t threads = (uint32_t)tks_vk_max(1 << params.team_shift, TKS_VK_THREADS);
+    const uint32_t threads = (uint32_t)tks_vk_max(1 << params.team_shift, traits->threads);
     const tks_vk_kernel kernel = {
         &tks_shader_softmax, threads, {tks_vk_type(args->type), each, SOFTMAX_WHOLE}};
     const tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows);

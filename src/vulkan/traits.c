@@ -91,7 +91,8 @@ static tks_status choose_subgroup(const VkPhysicalDeviceSubgroupSizeControlPrope
     TKS_TRY(require(traits, size >= MIN_LANES && size <= MAX_SUBGROUP, "subgroups of 8 to 128"));
     TKS_TRY(require(traits, threads >= TKS_VK_THREADS, "workgroups of 256 threads"));
     traits->lanes = least(size, MAX_LANES);
-    traits->max_threads = traits->is_software ? TKS_VK_THREADS : MAX_THREADS;
+    traits->threads = traits->is_software ? least(4 * size, TKS_VK_THREADS) : TKS_VK_THREADS;
+    traits->max_threads = MAX_THREADS;
     while (traits->max_threads > threads) traits->max_threads /= 2;
     return TKS_OK;
 }

@@ -16,7 +16,8 @@
 #define LANES_CONSTANT 1
 #define SUBGROUP_CONSTANT 2
 #define HALVES_CONSTANT 3
-#define FIRST_CONSTANT 4
+#define SOFTWARE_CONSTANT 4
+#define FIRST_CONSTANT 5
 
 /* Types, in two bits. */
 #define F32 0U

@@ -13,10 +13,11 @@ const uint MAX_INT = 0x7fffffff;
 int64_t slot_of(uint sequence, uint position) {
     if (position >= p.capacity && p.is_ring == 0) return -1;
     const uint place = position % p.capacity;
-    const int64_t page = p.page_table != 0 ? int_at(after(p.page_table, sequence, p.page_table_stride), place / p.page_slots)
-                                           : int(sequence);
-    const int64_t slot = page * p.page_slots + place % p.page_slots;
-    return page < 0 || (p.has_wide_slots == 0 && slot > MAX_INT) ? -1 : slot;
+    const int page = p.page_table != 0 ? int_at(after(p.page_table, sequence, p.page_table_stride), place / p.page_slots)
+                                       : int(sequence);
+    if (page < 0) return -1;
+    const int64_t slot = int64_t(after(place % p.page_slots, page, p.page_slots));
+    return p.has_wide_slots == 0 && slot > MAX_INT ? -1 : slot;
 }
 
 void write_row(uint row, uint position, int64_t slot) {

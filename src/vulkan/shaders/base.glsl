@@ -62,11 +62,16 @@ layout(buffer_reference, buffer_reference_align = 8) buffer Pair { uvec2 value; 
 layout(buffer_reference, buffer_reference_align = 16) buffer Vector { uvec4 value; };
 // clang-format on
 
-uint load_byte(uint64_t address) { return uint(Byte(address).value); }
-uint load_short(uint64_t address) { return uint(Short(address).value); }
-uint load_word(uint64_t address) { return Word(address).value; }
-uvec2 load_pair(uint64_t address) { return Pair(address).value; }
-uvec4 load_vector(uint64_t address) { return Vector(address).value; }
+// Lavapipe 26 loads from an address that all lanes share even in a short branch that none takes, and
+// so follows null pointers. A zero that it takes to differ by lane prevents that.
+layout(constant_id = SOFTWARE_CONSTANT) const bool IS_SOFTWARE = false;
+uint64_t guarded(uint64_t address) { return IS_SOFTWARE ? address + findLSB(gl_SubgroupInvocationID | 1) : address; }
+
+uint load_byte(uint64_t address) { return uint(Byte(guarded(address)).value); }
+uint load_short(uint64_t address) { return uint(Short(guarded(address)).value); }
+uint load_word(uint64_t address) { return Word(guarded(address)).value; }
+uvec2 load_pair(uint64_t address) { return Pair(guarded(address)).value; }
+uvec4 load_vector(uint64_t address) { return Vector(guarded(address)).value; }
 
 void store_byte(uint64_t address, uint value) { Byte(address).value = uint8_t(value); }
 void store_short(uint64_t address, uint value) { Short(address).value = uint16_t(value); }

@@ -60,19 +60,14 @@ Filters read_filters() {
                    weighs && has(p.capacity, TEMPERATURE_LAST), is_valid);
 }
 
-// The least rank that min-p keeps, by bisection over the keys.
-uint64_t min_p_cut(float min_p, Scale scale) {
-    if (magnitude(min_p) == 0) return 0;
-    // A driver's logarithm is accurate only near 1.
-    const uint lifted = BITS(lift(min_p));
-    const int octave = int(lifted + 0x400000 >> 23) - 127;
-    const float least = min(log2(FLOAT(lifted - (octave << 23))) + float(octave - 32), 0);
-    uint key = key_of(top);
-    for (uint step = SIGN; step > 0; step /= 2) {
-        const bool is_number = key - MASK_KEY > step;
-        if (is_number && exponent_in_bits(scale, prepared(scale, value_of(key - step))) >= least) key -= step;
-    }
-    return rank_of(key, LAST_INDEX);
+// The least rank that min-p keeps: that of top + temperature * ln(min_p), rounded up.
+uint64_t min_p_cut(Filters filters) {
+    if (magnitude(filters.min_p) == 0) return 0;
+    if (filters.min_p == 1) return rank_of(key_of(top), LAST_INDEX);
+    const Number depth = with_top_at(exact_log(filters.min_p), 63);
+    const Number temperature = with_top_at(number_of(filters.filters_at_1 ? 1 : filters.temperature), 61);
+    const Number below = Number(high_product(depth.digits, temperature.digits), depth.exponent + temperature.exponent + 64, SIGN);
+    return rank_of(key_of(to_float(sum_of(number_of(top), below), false)), LAST_INDEX);
 }
 
 Amount share_of(uint64_t total, float fraction) {
@@ -102,7 +97,7 @@ uint64_t find_prefix(inout uint64_t low, Amount goal) {
 // comes out as that which was drawn from.
 uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scale, uint64_t bits, inout uint64_t total) {
     const bool has_top_k = filters.top_k > 0, has_top_p = filters.top_p < 1;
-    const uint64_t least = min_p_cut(filters.min_p, filter_scale);
+    const uint64_t least = min_p_cut(filters);
     mass_scale = filter_scale;
     Range cut = from_the_top(has_top_k && has_top_p ? 0 : least);
     if (has_top_k || has_top_p) {

@@ -11,8 +11,9 @@ uvec4 load_logits(uint64_t row, int first, int length) {
     const bool is_whole = first >= 0 && first + int(PER_VECTOR) <= length;
     if (is_whole && address % VECTOR_BYTES == 0) return load_vector(address);
     uvec4 v = uvec4(MASK_WORD);
-    ROLLED for (uint i = 0; i < PER_VECTOR && first < length; i++) {
-        const bool is_inside = first + i < uint(length);
+    if (first >= length) return v;
+    ROLLED for (int i = 0; i < int(PER_VECTOR); i++) {
+        const bool is_inside = first + i >= 0 && first + i < length;
         v = shift_in(TYPE, v, is_inside ? load_bits(TYPE, address + i * BYTES) : MASK_WORD);
     }
     return v;

@@ -250,8 +250,9 @@ uint gather(Range range) {
 // Best first. A few count their betters; more go through a bitonic network, whose every exchange
 // points the same way, so that the count need not be a power of two.
 void sort_gathered(uint count) {
-    if (count <= 128) {
-        const uint sharers = min(THREADS / 128, LANES), own = thread() / sharers;
+    const uint FEW = min(THREADS, 128);
+    if (count <= FEW) {
+        const uint sharers = THREADS / FEW, own = thread() / sharers;
         const uint64_t rank = gathered(own);
         uint betters = 0;
         for (uint i = thread() % sharers; i < count && own < count; i += sharers) betters += uint(gathered(i) > rank);

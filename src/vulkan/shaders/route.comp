@@ -15,8 +15,8 @@ const uint SOFTMAX = 0, SIGMOID = 1; // tks_score_function
 const uint OUT = 0;                  // the key of an expert that cannot be chosen
 const uint EXPERTS = SLOTS * LANES, MAX_K = 32;
 
-// A warp's experts, and then its groups.
-shared uint ranked[IS_PLAIN ? 1 : ROUTE_WARPS * 2 * EXPERTS];
+// A warp's experts. Then each group's first holds the group's key.
+shared uint ranked[IS_PLAIN ? 1 : ROUTE_WARPS * EXPERTS];
 
 float top, total; // of the softmax
 
@@ -53,7 +53,7 @@ float plain_score(float logit) { return is_nan(logit) ? NAN : value_of(score_of(
 
 // Takes the experts of the other groups out. Neighbouring lanes share a group where those are few.
 void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
-    const uint experts = warp() * 2 * EXPERTS, groups = experts + EXPERTS, size = p.experts / p.groups;
+    const uint experts = warp() * EXPERTS, size = p.experts / p.groups;
     const bool sums_scores = p.sums_two != 0 && p.bias == 0;
     UNROLL for (uint i = 0; i < SLOTS; i++) {
         ranked[experts + expert_of(i)] = sums_scores ? key_of(plain_score(logits[i])) : keys[i];
@@ -71,19 +71,24 @@ void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
             const uint other = trade(best, distance);
             second = max(max(second, trade(second, distance)), min(best, other)), best = max(best, other);
         }
-        if (group < p.groups) ranked[groups + group] = p.sums_two != 0 ? key_of(value_of(best) + value_of(second)) : best;
+        wait_for_warp();
+        if (group < p.groups) ranked[experts + group * size] = p.sums_two != 0 ? key_of(value_of(best) + value_of(second)) : best;
     }
     wait_for_warp();
-    for (uint group = lane(); group < p.groups; group += LANES) {
-        uint betters = 0;
-        for (uint other = 0; other < p.groups; other++)
-            betters += uint(ranked[groups + other] > ranked[groups + group] - uint(other < group));
-        ranked[experts + group] = uint(betters < p.top_groups);
+    // A group that stays is marked OUT, since it leaves the race.
+    for (uint place = 0; place < p.top_groups; place++) {
+        uint own = OUT, own_group = 0;
+        for (uint group = lane(); group < p.groups; group += LANES) {
+            const uint key = ranked[experts + group * size];
+            if (key > own) own = key, own_group = group;
+        }
+        const uint key = warp_max(own), group = ~warp_max(own == key ? ~own_group : 0);
+        if (group % LANES == lane()) ranked[experts + group * size] = OUT;
     }
     wait_for_warp();
     const uint inverse = ceil_div(1 << 20, size); // exact for up to 1024 experts
     UNROLL for (uint i = 0; i < SLOTS; i++) {
-        if (ranked[experts + (expert_of(i) * inverse >> 20)] == 0) keys[i] = OUT;
+        if (ranked[experts + (expert_of(i) * inverse >> 20) * size] != OUT) keys[i] = OUT;
     }
 }
 

@@ -73,9 +73,18 @@ void store(uint64_t row, int index, int width, uvec4 v) {
         store_vector(address, v);
         return;
     }
-    ROLLED for (uint i = 0; i < PER_VECTOR && index < width; i++, v = shift_in(TYPE, v, 0)) {
-        if (index + i < uint(width)) store_bits(TYPE, address + i * BYTES, v.x);
+    if (index >= width) return;
+    ROLLED for (int i = 0; i < int(PER_VECTOR); i++, v = shift_in(TYPE, v, 0)) {
+        if (index + i >= 0 && index + i < width) store_bits(TYPE, address + i * BYTES, v.x);
     }
+}
+
+// bf16 has f32's subnormals, which a GPU may flush. So its probabilities are made 2^32 too large,
+// and are lowered by their bits.
+float normalized(Scale scale, float x, float inverse_sum) {
+    if (TYPE != BF16) return weight(scale, x) * inverse_sum;
+    const float lifted = exp2(exponent_in_bits(scale, x) + 32) * inverse_sum, least = power_of_two(32 - 126);
+    return FLOAT(lifted < least ? BITS(lifted + least) - BITS(least) : BITS(lifted) - (32 << 23));
 }
 
 void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
@@ -86,7 +95,7 @@ void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
             // An XOR with a zero that the compiler cannot see keeps it from holding on to the
             // unpacked elements, which would not fit the registers.
             const float x = element(held[v] ^ 2 * p.zero, i);
-            y[i] = as_log ? exponent(scale, x) - divisor : weight(scale, x) * divisor;
+            y[i] = as_log ? exponent(scale, x) - divisor : normalized(scale, x, divisor);
         }
         uvec4 bits;
         UNROLL for (uint w = 0; w < 4; w++) {
@@ -100,8 +109,11 @@ void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
 void write_unusual(uint64_t from, uint64_t to, int length, int width, Scale scale, float sum) {
     for (uint i = team_member(p.team_shift); i < width; i += team) {
         float y = p.as_log != 0 ? MASKED : 0;
-        if (i < length)
-            y = probability(scale, sum, load_float(TYPE, after(from, i, BYTES)), p.as_log != 0);
+        if (i < length) {
+            const float x = load_float(TYPE, after(from, i, BYTES));
+            y = p.as_log == 0 && scale.lifts && !is_nan(sum) ? normalized(scale, lift(x), 1 / sum)
+                                                             : probability(scale, sum, x, p.as_log != 0);
+        }
         store_float(TYPE, after(to, i, BYTES), y);
     }
 }
