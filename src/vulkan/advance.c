@@ -4,7 +4,7 @@
 extern const tks_vk_shader tks_shader_advance;
 
 static tks_status run(const tks_exec *exec, struct advance_params params, int64_t threads) {
-    const tks_vk_kernel kernel = {&tks_shader_advance, TKS_VK_THREADS, {0}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_advance, .threads = TKS_VK_THREADS};
     return tks_vk_dispatch(exec, &kernel, tks_vk_grid_of_teams(&kernel, 0, tks_vk_max(threads, 1)),
                            TKS_VK_PARAMS(params));
 }

@@ -1,16 +1,17 @@
 /* Attention, its stages, and the merge of its results. */
-#include "vulkan/fields.h"
 #include "vulkan/kernels.h"
+#include "vulkan/params/attention.h"
 #include "vulkan/params/rows.h"
 
 extern const tks_vk_shader tks_shader_attention, tks_shader_attention_finish,
     tks_shader_attention_merge;
 
+#define THREADS ((uint32_t)KNOB("AT", 256))
 enum { MAX_QUERIES = 8, MAX_ROW_LANES = 16 };
 
 /* An upper bound, which no smaller shape passes though it may get more parts for each head. */
 static size_t attention_workspace(const tks_device *device, const tks_attention_job *job) {
-    const int64_t tiles = tks_vk_ceil_div(tks_longest_span(job), tile_positions(MAX_ROW_LANES));
+    const int64_t tiles = tks_vk_ceil_div(tks_longest_span(job), tile_positions(THREADS, MAX_ROW_LANES));
     const int64_t least = tks_vk_max(MIN_WANTED_PARTS, tks_vk_ceil_div(tiles, MAX_PART_TILES));
     const int64_t parts =
         tks_vk_min(job->heads * tiles,
@@ -19,7 +20,7 @@ static size_t attention_workspace(const tks_device *device, const tks_attention_
                                             part_bytes((uint32_t)job->cache.values.dim);
 }
 
-static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) { return 0; }
+static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) { return TKS_WORKSPACE_HEADER_BYTES; }
 
 /* Each of them gets two octets of a usual head. */
 static uint32_t row_lanes_of(const tks_vk_traits *traits, const tks_attention_job *job,
@@ -35,20 +36,18 @@ static bool is_aligned(const tks_kv_side *side) {
     return (tks_vk_address(side->data) | (uint64_t)strides) % VECTOR_BYTES == 0;
 }
 
-static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job *job,
-                               uint32_t stage) {
+/* A GPU gets a pipeline for each shape. A CPU shares them, since it is slow to compile. */
+static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job *job, uint32_t stage, uint32_t options) {
     const tks_vk_traits *traits = tks_vk_traits_of(device);
     const tks_kv *cache = &job->cache;
-    const bool has_vectors =
-        cache->type == TKS_Q8_0 || ((stage == APPLY || is_aligned(&cache->keys)) &&
-                                    (stage == SCORES || is_aligned(&cache->values)));
-    const uint32_t queries = has_vectors && !traits->is_software
-                                 ? 1U << tks_vk_log2(tks_vk_min(job->group, MAX_QUERIES))
-                                 : 4;
-    return (tks_vk_kernel){&tks_shader_attention,
-                           ATTENTION_THREADS,
+    const bool has_vectors = cache->type == TKS_Q8_0 || ((stage == APPLY || is_aligned(&cache->keys)) &&
+                                                         (stage == SCORES || is_aligned(&cache->values)));
+    const bool is_built_in = has_vectors && !traits->is_software;
+    const uint32_t queries = is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, tks_vk_min(KNOB("MQ", MAX_QUERIES), THREADS / traits->lanes))) : 4;
+    return (tks_vk_kernel){&tks_shader_attention, THREADS,
                            {has_vectors ? tks_vk_type(cache->type) : ANY_FLOATS, stage, queries,
-                            row_lanes_of(traits, job, stage)}};
+                            row_lanes_of(traits, job, stage), is_built_in ? (uint32_t)cache->kv_heads : 0},
+                           is_built_in ? options : 0};
 }
 
 static struct attention_params params_of(const tks_exec *exec, const tks_attention_job *job,
@@ -76,19 +75,18 @@ static struct attention_params params_of(const tks_exec *exec, const tks_attenti
         .capacity = (uint32_t)job->capacity,
         .window = (uint32_t)job->window,
         .rows = (uint32_t)job->rows,
-        .shape = tks_vk_field(cache->keys.dim / 8, KEY_OCTETS_FIELD) |
-                 tks_vk_field(cache->values.dim / 8, VALUE_OCTETS_FIELD) |
-                 tks_vk_field(job->group, GROUP_FIELD) | tks_vk_field(job->tokens, TOKENS_FIELD),
-        .options = tks_vk_field(job->batch, BATCH_FIELD) |
+        .options = tks_vk_field(cache->keys.dim / 8, KEY_OCTETS_FIELD) |
+                   tks_vk_field(cache->values.dim / 8, VALUE_OCTETS_FIELD) | tks_vk_field(job->group, GROUP_FIELD) |
                    tks_vk_field(tks_vk_type(input->type), Q_TYPE_FIELD) |
-                   tks_vk_field(tks_vk_type(cache->type), CACHE_TYPE_FIELD) |
-                   tks_vk_flag(job->is_causal, IS_CAUSAL) | tks_vk_flag(job->is_ring, IS_RING),
+                   tks_vk_field(tks_vk_type(cache->type), CACHE_TYPE_FIELD) | tks_vk_flag(job->softcap > 0, HAS_SOFTCAP),
+        .call = tks_vk_field(job->batch, BATCH_FIELD) | tks_vk_field(job->tokens, TOKENS_FIELD) |
+                tks_vk_flag(job->is_causal, IS_CAUSAL) | tks_vk_flag(job->is_ring, IS_RING),
         .scale = job->scale,
         .softcap = job->softcap};
 }
 
 static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
-                         const struct attention_params *from, uint32_t tile, bool normalizes) {
+                         const struct attention_params *from, uint32_t tile, uint32_t room, bool normalizes) {
     const struct finish_params params = {.parts = from->parts,
                                          .to = tks_vk_address(job->out.data),
                                          .lse = tks_vk_address(job->lse.data),
@@ -101,24 +99,22 @@ static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
                                          .capacity = from->capacity,
                                          .window = from->window,
                                          .rows = from->rows,
-                                         .shape = from->shape,
-                                         .options = from->options,
+                                         .call = from->call, .heads = (uint32_t)job->heads,
                                          .kv_heads = (uint32_t)job->cache.kv_heads,
-                                         .tile = tile,
+                                         .dim = (uint32_t)job->cache.values.dim, .room = room, .tile_shift = tks_vk_log2(tile),
                                          .to_type = tks_vk_type(job->out.type),
                                          .normalizes = normalizes};
-    const tks_vk_kernel kernel = {&tks_shader_attention_finish, TKS_VK_THREADS, {0}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_finish, .threads = tks_vk_traits_of(exec->device)->threads};
     const tks_vk_grid grid = {tks_vk_ceil_div(job->cache.values.dim, FINISH_COLUMNS),
                               (int64_t)job->batch * job->tokens * job->heads, false};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 
 static tks_status run(const tks_exec *exec, const tks_attention_job *job, uint32_t stage) {
-    const tks_vk_kernel kernel = kernel_of(exec->device, job, stage);
-    const uint32_t queries = kernel.constants[2], tile = tile_positions(kernel.constants[3]);
     struct attention_params params = params_of(exec, job, stage == APPLY ? &job->scores : &job->q);
-    uint32_t parts =
-        most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
+    const tks_vk_kernel kernel = kernel_of(exec->device, job, stage, params.options);
+    const uint32_t queries = kernel.constants[2], tile = tile_positions(THREADS, kernel.constants[3]);
+    uint32_t parts =        most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
     if (stage == SCORES) {
         params.values = tks_vk_address(job->scores.data);
         params.value_page_stride = (int32_t)job->scores.stride;
@@ -128,7 +124,7 @@ static tks_status run(const tks_exec *exec, const tks_attention_job *job, uint32
     const tks_vk_grid grid = {job->cache.kv_heads * tks_vk_ceil_div(job->group, queries),
                               (int64_t)job->batch * job->tokens * parts, false};
     TKS_TRY(tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params)));
-    return stage == SCORES ? TKS_OK : finish(exec, job, &params, tile, stage == FUSED);
+    return stage == SCORES ? TKS_OK : finish(exec, job, &params, tile, parts, stage == FUSED);
 }
 
 static tks_status run_fused(const tks_exec *exec, const tks_attention_job *job) {
@@ -162,7 +158,7 @@ static tks_status run_merge(const tks_exec *exec, const tks_attention_merge_args
                                         .team_shift = tks_vk_log2(tks_vk_ceil_div(args->dim, 8)),
                                         .outs_type = tks_vk_type(args->outs_type),
                                         .to_type = tks_vk_type(args->out_type)};
-    const tks_vk_kernel kernel = {&tks_shader_attention_merge, TKS_VK_THREADS / 2, {0}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_merge, .threads = TKS_VK_THREADS / 2};
     return tks_vk_dispatch(exec, &kernel,
                            tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows),
                            TKS_VK_PARAMS(params));

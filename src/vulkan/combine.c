@@ -3,8 +3,6 @@
 
 extern const tks_vk_shader tks_shader_combine;
 
-enum { THREADS = 128 };
-
 static tks_status run_pass(const tks_exec *exec, const tks_combine_args *args, int64_t first,
                            int64_t tokens) {
     const size_t y_bytes = tks_type_size(args->y_type);
@@ -29,15 +27,20 @@ static tks_status run_pass(const tks_exec *exec, const tks_combine_args *args, i
         .residual_stride = (int32_t)args->residual_stride,
         .indices_stride = (int32_t)args->indices_stride,
         .width = (uint32_t)args->width,
-        .k = (uint32_t)args->k,
         .first_expert = (uint32_t)args->first_expert,
         .experts = (uint32_t)args->experts,
-        .y_type = tks_vk_type(args->y_type),
-        .shared_type = tks_vk_type(args->shared_type),
-        .shared_gate_type = tks_vk_type(args->shared_gate_type),
-        .has_wide_indices = args->indices_type == TKS_I64};
-    const tks_vk_kernel kernel = {&tks_shader_combine, THREADS, {tks_vk_type(args->outputs_type)}};
-    const tks_vk_grid grid = {ceil_div(params.width, 8 * THREADS), tokens, first > 0};
+        .options = tks_vk_field(tks_vk_type(args->outputs_type), X_TYPE_FIELD) |
+                   tks_vk_field(tks_vk_type(args->y_type), Y_TYPE_FIELD) |
+                   tks_vk_field(tks_vk_type(args->shared_type), SHARED_TYPE_FIELD) |
+                   tks_vk_field(tks_vk_type(args->shared_gate_type), GATE_TYPE_FIELD) |
+                   tks_vk_field(args->k, K_FIELD) | tks_vk_flag(args->indices, HAS_INDICES) |
+                   tks_vk_flag(args->indices_type == TKS_I64, WIDE_INDICES)};
+    const int64_t strides = args->slot_stride | args->outputs_stride | args->y_stride | args->shared_stride | args->residual_stride;
+    const uint64_t bytes = params.outputs | params.y | params.shared_output | params.residual | (uint64_t)strides % 8;
+    /* A few tokens are spread over as many workgroups as can be. */
+    const uint32_t threads = tokens * args->width > TKS_VK_FEW_ELEMENTS ? 128 : tks_vk_traits_of(exec->device)->subgroup_size;
+    const tks_vk_kernel kernel = {.shader = &tks_shader_combine, .threads = threads, .form = tks_vk_form(params.options, bytes, args->width)};
+    const tks_vk_grid grid = {ceil_div(params.width, 8 * threads), tokens, first > 0};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 

@@ -1,7 +1,7 @@
 /* The rotary embedding, and appending to a cache. All their operands would not fit the push
  * constants, so queries, keys and values are a dispatch each, with no barrier between. */
-#include "vulkan/fields.h"
 #include "vulkan/kernels.h"
+#include "vulkan/params/attention.h"
 
 extern const tks_vk_shader tks_shader_heads;
 
@@ -12,8 +12,7 @@ static struct heads_params reading(const tks_heads *from, int32_t tokens, int32_
                                  .from_head_stride = (int32_t)from->head_stride,
                                  .tokens = (uint32_t)tokens,
                                  .heads = (uint32_t)heads,
-                                 .dim = (uint32_t)dim,
-                                 .options = tks_vk_field(tks_vk_type(from->type), FROM_TYPE_FIELD)};
+                                 .options = tks_vk_field(tks_vk_type(from->type), FROM_TYPE_FIELD) | tks_vk_field(dim / 8, OCTETS_FIELD)};
 }
 
 static void add_cache(struct heads_params *params, const tks_append_job *job,
@@ -24,20 +23,30 @@ static void add_cache(struct heads_params *params, const tks_append_job *job,
     params->slot_stride = tks_vk_cache_stride(cache, side->slot_bytes);
     params->head_stride = tks_vk_cache_stride(cache, side->head_bytes);
     params->pages = (uint32_t)cache->pages, params->page_slots = (uint32_t)cache->page_slots;
-    params->options |= tks_vk_field(tks_vk_type(cache->type), STORED_TYPE_FIELD) |
+    params->options |= tks_vk_field(tks_vk_type(cache->type), STORED_TYPE_FIELD) | HAS_CACHE |
                        tks_vk_flag(job->slots_type == TKS_I64, WIDE_SLOTS);
+}
+
+static uint32_t form_of(const struct heads_params *params) {
+    const int32_t strides = params->from_stride | params->from_head_stride | params->to_stride | params->to_head_stride;
+    const int32_t stored = params->page_stride | params->slot_stride | params->head_stride;
+    const bool is_q8_0 = field(params->options, STORED_TYPE_FIELD) == Q8_0;
+    return tks_vk_form(params->options, params->from | params->to | params->weight | (is_q8_0 ? 0 : params->cache),
+                       strides | (is_q8_0 ? 0 : stored));
 }
 
 static tks_status run(const tks_exec *exec, struct heads_params params, bool rotates,
                       bool is_independent) {
-    const uint32_t team_shift = tks_vk_log2(params.dim / 8);
-    const uint32_t heads_shift =
-        tks_vk_log2(tks_vk_min(params.heads, TKS_VK_THREADS >> team_shift));
-    params.options |=
-        tks_vk_field(team_shift, TEAM_SHIFT_FIELD) | tks_vk_field(heads_shift, HEADS_SHIFT_FIELD);
-    const tks_vk_kernel kernel = {&tks_shader_heads, TKS_VK_THREADS, {rotates}};
+    const uint32_t octets = field(params.options, OCTETS_FIELD), team_shift = tks_vk_log2(octets);
+    const uint32_t each = (int64_t)params.tokens * params.heads * 8 * octets > TKS_VK_FEW_ELEMENTS ? (uint32_t)KNOB("HE", 2) : 1;
+    const uint32_t threads = (uint32_t)KNOB("HT", 128);
+    const uint32_t teams = ceil_div(params.heads, each);
+    const uint32_t heads_shift = tks_vk_log2(tks_vk_min(teams, threads >> team_shift));
+    params.options |= tks_vk_field(heads_shift, HEADS_SHIFT_FIELD);
+    const uint32_t form = form_of(&params), turns = !rotates ? 1 : threads >> (form ? heads_shift : 0);
+    const tks_vk_kernel kernel = {&tks_shader_heads, threads, {rotates, each, turns}, form};
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift + heads_shift, params.tokens);
-    grid.inner = ceil_div(params.heads, 1U << heads_shift), grid.is_independent = is_independent;
+    grid.inner = ceil_div(teams, 1U << heads_shift), grid.is_independent = is_independent;
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 
@@ -61,9 +70,9 @@ static struct heads_params rotating(const tks_rope_job *job, const tks_rope_side
     params.to_head_stride = (int32_t)side->to.head_stride;
     params.positions = tks_vk_address(job->positions);
     params.frequencies = tks_vk_address(job->frequencies);
-    params.rotary_dim = (uint32_t)job->rotary_dim, params.scale = job->scale;
+    params.scale = job->scale;
     params.epsilon = job->epsilon, params.weight_offset = job->weight_offset;
-    params.options |= tks_vk_field(tks_vk_type(job->weight_type), WEIGHT_TYPE_FIELD) |
+    params.options |= tks_vk_field(tks_vk_type(job->weight_type), NORM_TYPE_FIELD) | tks_vk_field(job->rotary_dim / 2, PAIRS_FIELD) | tks_vk_flag(side->weight, HAS_NORM) |
                       tks_vk_flag(job->positions_type == TKS_I64, WIDE_POSITIONS) |
                       tks_vk_flag(job->is_interleaved, IS_INTERLEAVED);
     return params;

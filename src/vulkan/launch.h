@@ -13,13 +13,20 @@ typedef struct tks_vk_shader {
     const char *name;
 } tks_vk_shader;
 
-enum { TKS_VK_CONSTANTS = 8 };
+#include <stdlib.h> /*KNOB*/
+#define KNOB(name, usual) (getenv(name) ? atoi(getenv(name)) : (usual)) /*KNOB*/
+enum {
+    TKS_VK_CONSTANTS = 8,
+    /* Up to here a call is bound by latency, so that a thread should take little. */
+    TKS_VK_FEW_ELEMENTS = 1 << 20
+};
 
 /* Each distinct one becomes a pipeline when it is first used. */
 typedef struct tks_vk_kernel {
     const tks_vk_shader *shader;
     uint32_t threads;
     uint32_t constants[TKS_VK_CONSTANTS]; /* the shader's own, from FIRST_CONSTANT on */
+    uint32_t form;
 } tks_vk_kernel;
 
 /* `inner` is at most TKS_VK_GRID. Where `outer` is more, a few workgroups past it run too. */
@@ -61,6 +68,25 @@ static inline uint32_t tks_vk_type(tks_type type) {
 }
 
 static inline uint32_t tks_vk_flag(bool is_set, uint32_t flag) { return is_set ? flag : 0; }
+
+/* Takes a _FIELD macro, which is a first bit and a count of bits, as its last two arguments. */
+static inline uint32_t tks_vk_field(int64_t value, int first_bit, int bits) {
+    return (uint32_t)value << first_bit;
+}
+
+/* The bits of an address or a stride that count for that. Q8_0 needs only to be even. */
+static inline uint64_t tks_vk_misalignment(tks_type type, uint64_t bytes) {
+    return bytes % (type == TKS_Q8_0 ? 2 : VECTOR_BYTES);
+}
+
+/* `bytes` is all of a call's addresses and strides in bytes, or'ed together. */
+static inline uint32_t tks_vk_form(uint32_t options, uint64_t bytes, int64_t width) {
+    return bytes % VECTOR_BYTES == 0 && width % 8 == 0 ? options | IS_REGULAR : 0;
+}
+
+static inline int32_t tks_vk_cache_stride(const tks_kv *cache, int64_t bytes) {
+    return (int32_t)(bytes / tks_stride_unit(cache->type));
+}
 
 /* Whether a stride is too large for the 32 bits that some shaders have room for. */
 static inline bool tks_vk_is_far(int64_t stride) {

@@ -63,7 +63,7 @@ static tks_status fill_in(const tks_vk_gpu *gpu, size_t bytes, bool is_staging,
                           tks_vk_allocation *made) {
     if (bytes > gpu->traits.max_allocation - ALIGNMENT)
         return TKS_FAIL(TKS_DEVICE_FAILURE,
-                        "could not allocate %zu bytes: this device gives at most %" PRIu64
+                        "out of device memory: %zu bytes were asked for, but it gives at most %" PRIu64
                         " at a time",
                         bytes, gpu->traits.max_allocation - ALIGNMENT);
     const VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
@@ -110,7 +110,7 @@ void tks_vk_memory_close(tks_vk_gpu *gpu) {
 static tks_status queue_copy(const tks_exec *exec, uint64_t to, uint64_t from, size_t bytes) {
     if (bytes == 0) return TKS_OK;
     const struct copy_params params = {to, from, bytes};
-    const tks_vk_kernel kernel = {&tks_shader_copy, TKS_VK_THREADS, {0}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_copy, .threads = TKS_VK_THREADS};
     const int64_t span = (int64_t)(to % VECTOR_BYTES + bytes);
     const tks_vk_grid grid = {
         1, tks_vk_ceil_div(span, (int64_t)TKS_VK_THREADS * COPY_VECTORS * VECTOR_BYTES), false};

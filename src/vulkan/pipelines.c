@@ -52,7 +52,8 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
     uint32_t values[COUNT] = {[THREADS_CONSTANT] = kernel->threads,
                               [LANES_CONSTANT] = traits->lanes,
                               [SUBGROUP_CONSTANT] = traits->subgroup_size,
-                              [SOFTWARE_CONSTANT] = traits->is_software,
+                              [FORM_CONSTANT] = kernel->form,
+[SOFTWARE_CONSTANT] = traits->is_software,
 [HALVES_CONSTANT] = tks_vk_has_exact_halves(&traits->floats)};
     memcpy(values + FIRST_CONSTANT, kernel->constants, sizeof kernel->constants);
     VkSpecializationMapEntry entries[COUNT];
@@ -78,7 +79,7 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
     if (getenv("DUMP")) ((PFN_vkCreatePipelineCache)gpu->api.GetDeviceProcAddr(gpu->device, "vkCreatePipelineCache"))(gpu->device, &(VkPipelineCacheCreateInfo){.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO}, NULL, &kc); /*KNOB*/
     const VkResult result =
         gpu->api.CreateComputePipelines(gpu->device, kc, 1, &info, NULL, pipeline);
-    if (kc) { static char buf[4 << 20]; size_t n = sizeof buf; ((PFN_vkGetPipelineCacheData)gpu->api.GetDeviceProcAddr(gpu->device, "vkGetPipelineCacheData"))(gpu->device, kc, &n, buf); char name[200]; int at = snprintf(name, 200, "%s/%s-t%u", getenv("DUMP"), kernel->shader->name, kernel->threads); for (int i = 0; i < 8; i++) at += snprintf(name + at, 20, "-%u", kernel->constants[i]); FILE *f = fopen(name, "wb"); fwrite(buf, 1, n, f); fclose(f); } /*KNOB*/
+    if (kc) { static char buf[4 << 20]; size_t n = sizeof buf; ((PFN_vkGetPipelineCacheData)gpu->api.GetDeviceProcAddr(gpu->device, "vkGetPipelineCacheData"))(gpu->device, kc, &n, buf); char name[200]; int at = snprintf(name, 200, "%s/%s-t%u", getenv("DUMP"), kernel->shader->name, kernel->threads); for (int i = 0; i < 8; i++) at += snprintf(name + at, 20, "-%u", kernel->constants[i]); snprintf(name + at, 20, "-f%x", kernel->form); FILE *f = fopen(name, "wb"); fwrite(buf, 1, n, f); fclose(f); } /*KNOB*/
     gpu->api.DestroyShaderModule(gpu->device, info.stage.module, NULL);
     char action[64];
     snprintf(action, sizeof action, "compile the shader %s", kernel->shader->name);
@@ -86,13 +87,13 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
 }
 
 static bool is_same(const tks_vk_kernel *a, const tks_vk_kernel *b) {
-    return a->shader == b->shader && a->threads == b->threads &&
+    return a->shader == b->shader && a->threads == b->threads && a->form == b->form &&
            memcmp(a->constants, b->constants, sizeof a->constants) == 0;
 }
 
 tks_status tks_vk_find_pipeline(tks_vk_gpu *gpu, const tks_vk_kernel *kernel,
                                 VkPipeline *pipeline) {
-    size_t hash = kernel->shader->count;
+    size_t hash = kernel->shader->count + kernel->form % 251;
     for (int i = 0; i < TKS_VK_CONSTANTS; i++) hash = 31 * hash + kernel->constants[i];
     tks_vk_pipeline **list = &gpu->pipelines[hash % TKS_VK_PIPELINE_LISTS], *kept = *list;
     while (kept && !is_same(&kept->kernel, kernel)) kept = kept->next;

@@ -55,7 +55,7 @@ static tks_status adjust(const tks_exec *exec, const tks_sample_args *args, int6
                  tks_vk_flag(args->presence_penalties, PER_ROW_PRESENCE),
         .bias_count = (uint32_t)args->bias_count,
         .capacity = (uint32_t)args->history_capacity};
-    const tks_vk_kernel kernel = {&tks_shader_adjust, TKS_VK_THREADS, {tks_vk_type(args->type)}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_adjust, .threads = TKS_VK_THREADS, .constants = {tks_vk_type(args->type)}};
     const tks_vk_grid grid = {ceil_div(groups_of(4 * (uint32_t)args->vocab), TKS_VK_THREADS), rows,
                               false};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
@@ -104,9 +104,7 @@ static tks_status run_pass(const tks_exec *exec, const tks_sample_args *args, in
         (uint32_t)args->vocab, args->temperatures != NULL};
     TKS_TRY(is_adjusted(args) ? adjust(exec, args, first, rows, &params)
                               : tks_vk_summarize(exec, args->type, rows, true, row));
-    const tks_vk_kernel kernel = {&tks_shader_draw,
-                                  tks_vk_threads_per_row(exec->device, rows, args->vocab),
-                                  {is_adjusted(args) ? F32 : tks_vk_type(args->type)}};
+    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw, is_adjusted(args) ? TKS_F32 : args->type, rows, args->vocab, TKS_TOPK_MAX_K);
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, rows, false}, TKS_VK_PARAMS(params));
 }
 

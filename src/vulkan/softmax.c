@@ -8,6 +8,7 @@ enum {
     SLACK_BYTES = 128, /* leaves room for a misaligned start, and keeps tiles aligned */
     TILE_BYTES = TKS_VK_THREADS * MAX_VECTORS * VECTOR_BYTES - SLACK_BYTES,
     MAX_JOINED_TILES = 1024,
+    MANY_ROWS = 128,
     FEW_VECTORS = 1 << 17 /* up to here, latency counts, and threads take fewer each */
 };
 
@@ -36,21 +37,30 @@ static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
     uint32_t each = vectors * args->rows <= FEW_VECTORS || vectors <= 8 ? 2 : 4;
     if (vectors > (int64_t)each * (each == 2 ? max_threads : TKS_VK_THREADS)) each *= 2;
     if (vectors > (int64_t)each * max_threads) each = MAX_VECTORS;
-    params.team_shift = tks_vk_log2(tks_vk_ceil_div(vectors, each));
-    const uint32_t threads = (uint32_t)tks_vk_max(1 << params.team_shift, traits->threads);
-    const tks_vk_kernel kernel = {
-        &tks_shader_softmax, threads, {tks_vk_type(args->type), each, SOFTMAX_WHOLE}};
-    const tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows);
+    const uint32_t team_shift = tks_vk_log2(tks_vk_ceil_div(vectors, each));
+    const uint32_t threads = (uint32_t)tks_vk_max(1 << team_shift, traits->threads);
+    const tks_vk_kernel kernel = {.shader = &tks_shader_softmax, .threads = threads, .constants = {tks_vk_type(args->type), each, SOFTMAX_WHOLE, 1U << team_shift}};
+    const tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift, args->rows);
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 
 static tks_status run_stage(const tks_exec *exec, const tks_softmax_args *args, uint32_t stage,
                             struct softmax_params params) {
-    const tks_vk_kernel kernel = {
-        &tks_shader_softmax, TKS_VK_THREADS, {tks_vk_type(args->type), MAX_VECTORS, stage}};
-    const int64_t units = args->rows * (stage == SOFTMAX_TOTAL ? 1 : params.tiles);
-    params.units = (uint32_t)units, params.team_shift = tks_vk_log2(TKS_VK_THREADS);
+    const tks_vk_kernel kernel = {.shader = &tks_shader_softmax,
+                                  .threads = stage == SOFTMAX_ROW ? tks_vk_traits_of(exec->device)->max_threads : TKS_VK_THREADS,
+                                  .constants = {tks_vk_type(args->type), MAX_VECTORS, stage, TKS_VK_THREADS}};
+    const int64_t units = args->rows * (stage == SOFTMAX_TOTAL || stage == SOFTMAX_ROW ? 1 : params.tiles);
+    params.units = (uint32_t)units;
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, units, false}, TKS_VK_PARAMS(params));
+}
+
+/* Tiles are read twice. Where rows are many, one workgroup makes both passes over a row, so that much
+ * of the second finds it in the cache. */
+static tks_status run_tiles(const tks_exec *exec, const tks_softmax_args *args, struct softmax_params params) {
+    if (args->rows >= KNOB("MR", MANY_ROWS) && params.tiles <= SOFTMAX_ROW_TILES) return run_stage(exec, args, SOFTMAX_ROW, params);
+    TKS_TRY(run_stage(exec, args, SOFTMAX_MEASURE, params));
+    if (params.has_total) TKS_TRY(run_stage(exec, args, SOFTMAX_TOTAL, params));
+    return run_stage(exec, args, SOFTMAX_NORMALIZE, params);
 }
 
 static tks_status run_softmax(const tks_exec *exec, const tks_softmax_args *args) {
@@ -71,10 +81,7 @@ static tks_status run_softmax(const tks_exec *exec, const tks_softmax_args *args
         .has_temperatures = args->temperatures != NULL,
         .has_total = tiles > MAX_JOINED_TILES,
         .as_log = (uint32_t)args->log};
-    if (tiles == 1) return run_whole(exec, args, params);
-    TKS_TRY(run_stage(exec, args, SOFTMAX_MEASURE, params));
-    if (params.has_total) TKS_TRY(run_stage(exec, args, SOFTMAX_TOTAL, params));
-    return run_stage(exec, args, SOFTMAX_NORMALIZE, params);
+    return tiles == 1 ? run_whole(exec, args, params) : run_tiles(exec, args, params);
 }
 
 void tks_vk_install_softmax(tks_kernels *kernels) {

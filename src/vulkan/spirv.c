@@ -15,7 +15,6 @@ enum {
     OP_F_ADD = 129,
     OP_F_SUB = 131,
     OP_F_MUL = 133,
-    OP_F_DIV = 136,
     OP_VECTOR_TIMES_SCALAR = 142,
     GLSL_FMA = 50,
     NO_CONTRACTION = 42,
@@ -47,9 +46,10 @@ static uint32_t *emit(uint32_t *to, uint32_t op, uint32_t count, const uint32_t 
     return to + 1 + count;
 }
 
+/* The shaders have no division. */
 static bool is_arithmetic(const uint32_t *instruction) {
     const uint32_t op = opcode(instruction);
-    return op == OP_F_ADD || op == OP_F_SUB || op == OP_F_MUL || op == OP_F_DIV ||
+    return op == OP_F_ADD || op == OP_F_SUB || op == OP_F_MUL ||
            op == OP_VECTOR_TIMES_SCALAR || (op == OP_EXT_INST && instruction[4] == GLSL_FMA);
 }
 

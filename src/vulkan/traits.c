@@ -117,6 +117,7 @@ static tks_status examine_limits(const tks_vk_api *api, VkPhysicalDevice physica
                     "subgroup shuffles"));
     TKS_TRY(require(traits, v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT,
                     "subgroup arithmetic"));
+    TKS_TRY(require(traits, v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_BALLOT_BIT, "subgroup ballots"));
     TKS_TRY(require(traits, all.properties.limits.maxComputeSharedMemorySize >= TKS_VK_SHARED_BYTES,
                     "32 kB of shared memory"));
     return choose_subgroup(&sizes, traits);
@@ -130,6 +131,7 @@ static tks_status choose_queue(const tks_vk_api *api, VkPhysicalDevice physical,
     for (uint32_t i = 0; i < count; i++) {
         if (adopted && i != adopted->queue_family) continue;
         if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
+        if (getenv("QF") && families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT) continue; /*KNOB*/
         traits->queue_family = i, traits->timestamp_bits = families[i].timestampValidBits;
         return TKS_OK;
     }

@@ -13,10 +13,9 @@
 #define APPLY 2U
 
 /* A workgroup takes a tile of positions at a time: four for each `row_lanes` of its threads. */
-#define ATTENTION_THREADS 256U
 #define THREAD_POSITIONS 4U
-IN_BOTH uint32_t tile_positions(uint32_t row_lanes) {
-    return ATTENTION_THREADS / row_lanes * THREAD_POSITIONS;
+IN_BOTH uint32_t tile_positions(uint32_t threads, uint32_t row_lanes) {
+    return threads / row_lanes * THREAD_POSITIONS;
 }
 
 /* What a query sees is cut into parts of whole tiles, from its first position on. The cut follows
@@ -41,16 +40,20 @@ IN_BOTH uint32_t part_tiles(uint32_t tiles, uint32_t kv_heads) {
  * greatest score and the sum of the weights, and then the weighted sum of the values. */
 IN_BOTH uint32_t part_bytes(uint32_t value_dim) { return VECTOR_BYTES + 4U * value_dim; }
 
-/* Fields of `shape` and `options`, as their first bit and their count of bits. */
+/* Fields of `options`, which a pipeline may have built in, and of `call`. */
 #define KEY_OCTETS_FIELD 0, 7
 #define VALUE_OCTETS_FIELD 7, 7
 #define GROUP_FIELD 14, 11
-#define TOKENS_FIELD 25, 5
+#define Q_TYPE_FIELD 25, 2
+#define CACHE_TYPE_FIELD 27, 2
+#define HAS_SOFTCAP (1U << 29)
 #define BATCH_FIELD 0, 17
-#define Q_TYPE_FIELD 17, 2
-#define CACHE_TYPE_FIELD 19, 2
-#define IS_CAUSAL (1U << 21)
-#define IS_RING (1U << 22)
+#define TOKENS_FIELD 17, 5
+#define IS_CAUSAL (1U << 22)
+#define IS_RING (1U << 23)
+
+/* A position that is not seen reads the zeros of the workspace's header, this far before `parts`. */
+#define ZEROS_BYTES 4096U
 
 /* A stage has no page table. SCORES has its scores in place of the values, with the strides of a
  * row and of a head in those of a page and of a head. APPLY has the probabilities in place of `q`.
@@ -60,7 +63,7 @@ struct attention_params {
     int32_t q_stride, q_head_stride, page_table_stride;
     int32_t key_page_stride, key_slot_stride, key_head_stride;
     int32_t value_page_stride, value_slot_stride, value_head_stride;
-    uint32_t pages, page_slots, capacity, window, rows, shape, options;
+    uint32_t pages, page_slots, capacity, window, rows, options, call;
     float scale, softcap;
 };
 
@@ -69,25 +72,28 @@ struct attention_params {
 struct finish_params {
     uint64_t parts, to, lse, sinks, lengths, query_offsets;
     int32_t to_stride, to_head_stride, lse_stride;
-    uint32_t capacity, window, rows, shape, options;
-    uint32_t kv_heads, tile, to_type, normalizes;
+    uint32_t capacity, window, rows, call;
+    uint32_t heads, kv_heads, dim, room, tile_shift, to_type, normalizes;
 };
 
 /* Fields of heads_params' `options`. */
 #define FROM_TYPE_FIELD 0, 2
 #define STORED_TYPE_FIELD 2, 2
-#define WEIGHT_TYPE_FIELD 4, 2
-#define TEAM_SHIFT_FIELD 6, 3  /* threads for a head */
-#define HEADS_SHIFT_FIELD 9, 4 /* heads of one token in a workgroup */
-#define WIDE_POSITIONS (1U << 13)
-#define WIDE_SLOTS (1U << 14)
-#define IS_INTERLEAVED (1U << 15)
+#define NORM_TYPE_FIELD 4, 2
+#define HEADS_SHIFT_FIELD 6, 4 /* teams for one token in a workgroup */
+#define OCTETS_FIELD 10, 7     /* of a head */
+#define PAIRS_FIELD 17, 9      /* that turn */
+#define WIDE_POSITIONS (1U << 26)
+#define WIDE_SLOTS (1U << 27)
+#define IS_INTERLEAVED (1U << 28)
+#define HAS_NORM (1U << 29)
+#define HAS_CACHE (1U << 30)
 
 struct heads_params {
     uint64_t from, to, cache, slots, positions, frequencies, weight;
     int32_t from_stride, from_head_stride, to_stride, to_head_stride;
     int32_t page_stride, slot_stride, head_stride;
-    uint32_t pages, page_slots, tokens, heads, dim, rotary_dim, options;
+    uint32_t pages, page_slots, tokens, heads, options;
     float scale, epsilon, weight_offset;
 };
 

@@ -74,14 +74,21 @@ IN_BOTH uint32_t vectors_per_token(uint32_t width, uint32_t unit_width, uint32_t
     return ceil_div(width, unit_width * SIDE_BY_SIDE) * SIDE_BY_SIDE * unit_vectors;
 }
 
-/* One token that fits goes through shared memory, and needs no dispatch of its own. */
-#define STAGED_VECTORS 1280U
+/* A product has this much shared memory for activations, and at the end for its slices' sums. One
+ * token that fits is prepared right there, and needs no dispatch of its own. */
+#define STAGED_VECTORS 1536U
+
+/* Of the form of matvec.comp and activations.comp, which has x's type if IS_REGULAR. */
+#define STAGES_X 4U
+
+#define THREAD_ROWS 2U
+#define ROW_LANES (STRIP_ROWS / THREAD_ROWS)
 
 /* For matvec.comp and activations.comp. Strides are in bytes. */
 struct matvec_params {
     uint64_t matrix, gate, x, y, bias, gate_bias, residual, prepared;
     int64_t x_stride, y_stride, residual_stride;
-    uint32_t rows, width, tokens, x_type, y_type, gate_function, slice_shift;
+    uint32_t rows, width, tokens, x_type, y_type, gate_function;
 };
 
 #endif

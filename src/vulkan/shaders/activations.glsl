@@ -5,6 +5,7 @@ void put_pair(uint index, uint which, uvec2 value);
 
 const uint UNIT_VECTORS = IS_QUANTIZED ? QUANTIZED_VECTORS : UNIT / 4;
 const uint OCTETS_IN_FLIGHT = 2;
+#define X_TYPE (has(FORM, IS_REGULAR) ? FORM % 4 : p.x_type)
 
 // `token` counts among those of one thread of the product.
 uint vector_index(uint unit, uint token, uint vector) {
@@ -21,31 +22,34 @@ int sum_of_codes(uvec2 codes) {
 }
 
 // A group's half of the fifth vector is its scale, and its two halves' sums in 16 bits each.
-void put_quarter(uint token, uint octet, Quarter q) {
+void put_quarter(uint token, uint octet, uint end, Quarter q) {
     uint sum = sum_of_codes(q.codes);
     sum += trade(sum, 1);
     const uint sums = sum & 0xffff | trade(sum, 2) << 16;
-    const float scale = (q.scale & 0x7c00) == 0x7c00 ? NAN : from_half(q.scale);
+    const float scale = mix(from_half(q.scale), NAN, (q.scale & 0x7c00) == 0x7c00);
+    if (octet >= end) return;
     put_pair(vector_index(octet / 8, token, octet % 8 / 2), octet % 2, q.codes);
     if (octet % 4 == 0) put_pair(vector_index(octet / 8, token, 4), octet / 4 % 2, uvec2(BITS(scale), sums));
 }
 
 // The workgroup takes the octets from `start` to `end`.
 void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
-    for (uint first = start + thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
+    ROLLED for (; start < end; start += OCTETS_IN_FLIGHT * THREADS) {
         Raw raw[OCTETS_IN_FLIGHT];
         Quarter given[OCTETS_IN_FLIGHT];
         UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) {
-            const uint octet = first + i * THREADS;
-            if (p.x_type != Q8_0)
-                raw[i] = fetch_at(p.x_type, x, octet, p.width);
-            else
-                given[i] = 8 * octet < p.width ? load_any_quarter(x, octet) : Quarter(uvec2(0), 0);
+            const uint octet = start + i * THREADS + thread();
+            given[i] = Quarter(uvec2(0), 0);
+            if (X_TYPE != Q8_0)
+                raw[i] = fetch_at(X_TYPE, x, octet, min(p.width, 8 * end));
+            else if (8 * octet < p.width)
+                given[i] = load_any_quarter(x, octet);
         }
         UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) {
-            if (first + i * THREADS >= end) continue;
-            if (p.x_type != Q8_0) given[i] = quantize(decode(p.x_type, raw[i]), false);
-            put_quarter(token, first + i * THREADS, given[i]);
+            if (start + i * THREADS < end) {
+                if (X_TYPE != Q8_0) given[i] = quantize(decode(X_TYPE, raw[i]), false);
+                put_quarter(token, start + i * THREADS + thread(), end, given[i]);
+            }
         }
     }
 }
@@ -55,15 +59,15 @@ void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
 float prepare_floats(uint64_t x, uint token) {
     const uint end = padded_octets();
     uint largest = 0;
-    for (uint first = thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
+    ROLLED for (uint first = thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
         Raw raw[OCTETS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) raw[i] = fetch_at(p.x_type, x, first + i * THREADS, p.width);
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) largest = max(largest, largest_magnitude(decode(p.x_type, raw[i])));
+        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) raw[i] = fetch_at(X_TYPE, x, first + i * THREADS, p.width);
+        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) largest = max(largest, largest_magnitude(decode(X_TYPE, raw[i])));
     }
     largest = team_max(largest, THREADS);
     const int exponent = clamp(int(largest >> 23) - 127, -126, 126);
-    for (uint octet = thread(); octet < end; octet += THREADS) {
-        Octet own = decode(p.x_type, fetch_at(p.x_type, x, octet, p.width));
+    ROLLED for (uint octet = thread(); octet < end; octet += THREADS) {
+        Octet own = decode(X_TYPE, fetch_at(X_TYPE, x, octet, p.width));
         RARELY if (exponent < -90) own = lift(own);
         own = times(own, power_of_two(exponent < -90 ? -exponent - 32 : -exponent));
         const uint index = vector_index(octet / (UNIT / 8), token, octet % (UNIT / 8) * 2);

@@ -21,31 +21,37 @@ CONSTANT(0) uint TYPE = F16;
 CONSTANT(1) uint STAGE = FUSED;
 CONSTANT(2) uint QUERIES = 4;
 CONSTANT(3) uint ROW_LANES = 8;
+CONSTANT(4) uint KV_HEADS = 0; // or 0, to take them from the grid
 PARAMS(attention_params);
 #include "queries.glsl"
+
+#define KEY_OCTETS field(OPTIONS, KEY_OCTETS_FIELD)
+#define VALUE_OCTETS field(OPTIONS, VALUE_OCTETS_FIELD)
+#define GROUP field(OPTIONS, GROUP_FIELD)
+#define SLICES min(THREADS / VALUE_OCTETS, TILE)
 
 const uint TILE = THREADS / ROW_LANES * THREAD_POSITIONS, MAX_OCTETS = 72;
 const uint IN_FLIGHT = TYPE == F32 || TYPE == ANY_FLOATS ? 4 : 8; // octets of a thread
 const uint QUADS = (QUERIES + 3) / 4;
 
 // The queries, octet by octet with a gap that spreads the banks. At the end, the sums of the slices.
-const uint QUERY_VECTORS = (2 * QUERIES + 1) * (ROW_LANES == 4 ? 8 : MAX_OCTETS);
+const uint QUERY_VECTORS = (2 * QUERIES + 1) * (FORM != 0 ? FORM & 127 : MAX_OCTETS);
 shared vec4 vectors[QUERY_VECTORS > 4 * THREADS ? QUERY_VECTORS : 4 * THREADS];
 
 // A tile uses one half of each, so that the next can be written while it is still read.
-shared uint64_t key_rows[TILE], value_rows[2][TILE]; // 0 for a position that is not seen
+shared uint64_t key_rows[TILE], value_rows[2][TILE]; // zeros() for a position that is not seen
 shared vec4 weights[2][QUADS * TILE];                // scores at first
 shared float tops[QUERIES], totals[QUERIES], shrinks[QUERIES];
 
 Query query;
 uint kv_head, first_head, heads; // the last: how many of QUERIES there are
-uint key_octets, value_octets;
 
-uint cache_type() { return TYPE == ANY_FLOATS ? field(p.options, CACHE_TYPE_FIELD) : TYPE; }
+uint cache_type() { return TYPE == ANY_FLOATS ? field(OPTIONS, CACHE_TYPE_FIELD) : TYPE; }
 
-Raw fetch_cached(uint64_t row, uint octet, bool is_wanted) {
+uint64_t zeros() { return p.parts - ZEROS_BYTES; }
+
+Raw fetch_cached(uint64_t row, uint octet) {
     Raw raw = Raw(uvec4(0), uvec4(0));
-    if (row == 0 || !is_wanted) return raw;
     if (TYPE == ANY_FLOATS) return fetch(cache_type(), row + 8 * octet * bytes_of(cache_type()), 8);
     if (TYPE == Q8_0) {
         const Quarter q = load_quarter(row, octet);
@@ -73,14 +79,14 @@ void find_rows(uint first, uint end, uint side) {
     const uint position = first + thread();
     uint page = query.sequence, slot = position;
     bool is_seen = position >= query.first && position < end;
-    if (has(p.options, IS_RING)) slot %= p.capacity;
+    RARELY if (has(p.call, IS_RING)) slot %= p.capacity;
     if (p.page_table != 0 && is_seen) {
         const uint entry = slot / p.page_slots;
         page = int_at(after(p.page_table, query.sequence, 4L * p.page_table_stride), entry);
         slot -= entry * p.page_slots, is_seen = page < p.pages;
     }
-    key_rows[thread()] = is_seen ? row_at(p.keys, page, p.key_page_stride, slot, p.key_slot_stride, p.key_head_stride) : 0;
-    value_rows[side][thread()] = is_seen ? row_at(p.values, page, p.value_page_stride, slot, p.value_slot_stride, p.value_head_stride) : 0;
+    key_rows[thread()] = is_seen ? row_at(p.keys, page, p.key_page_stride, slot, p.key_slot_stride, p.key_head_stride) : zeros();
+    value_rows[side][thread()] = is_seen ? row_at(p.values, page, p.value_page_stride, slot, p.value_slot_stride, p.value_head_stride) : zeros();
 }
 
 uint64_t head_of(uint64_t array, int stride, int head_stride, uint head, uint bytes) {
@@ -88,99 +94,103 @@ uint64_t head_of(uint64_t array, int stride, int head_stride, uint head, uint by
 }
 
 void load_queries() {
-    const uint type = field(p.options, Q_TYPE_FIELD);
-    for (uint i = thread(); i < QUERIES * key_octets; i += THREADS) {
-        const uint head = i / key_octets, octet = i % key_octets;
+    const uint type = field(OPTIONS, Q_TYPE_FIELD);
+    ROLLED for (uint i = thread(); i < QUERIES * KEY_OCTETS; i += THREADS) {
+        const uint head = i / KEY_OCTETS, octet = i % KEY_OCTETS;
         const uint64_t row = head_of(p.q, p.q_stride, p.q_head_stride, head, bytes_of(type));
-        const Octet q = decode(type, fetch_at(type, row, octet, head < heads ? 8 * key_octets : 0));
+        const Octet q = decode(type, fetch_at(type, row, octet, head < heads ? 8 * KEY_OCTETS : 0));
         vectors[octet * (2 * QUERIES + 1) + 2 * head] = q.low, vectors[octet * (2 * QUERIES + 1) + 2 * head + 1] = q.high;
     }
 }
 
 // softcap * tanh(score / softcap), by its series where the exponential's form would cancel.
 float capped(float score) {
-    const float t = score * divide(1, p.softcap), z = t * t, small = exp_or_nan(-2 * abs(t));
+    const float t = score * reciprocal(p.softcap), z = t * t, small = exp_or_nan(-2 * abs(t));
     if (abs(t) < 0.25) return fma(fma(fma(fma(z, 62.0 / 2835, -17.0 / 315), z, 2.0 / 15), z, -1.0 / 3) * z, score, score);
-    return (t < 0 ? -p.softcap : p.softcap) * ((1 - small) / (1 + small));
+    return (t < 0 ? -p.softcap : p.softcap) * ((1 - small) * reciprocal(1 + small));
 }
 
 // Two lanes each keep one of two sums, and get the other's share of it.
 float trade_half(float a, float b, uint distance) {
     const bool keeps_b = has(lane(), distance);
-    return (keeps_b ? b : a) + trade(keeps_b ? a : b, distance);
+    return mix(a, b, keeps_b) + trade(mix(b, a, keeps_b), distance);
+}
+
+float dots[THREAD_POSITIONS][QUERIES];
+
+void add_dots(Raw raw[THREAD_POSITIONS], uint octet) {
+    UNROLL for (uint h = 0; h < 2; h++) {
+        vec4 keys[THREAD_POSITIONS];
+        UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
+            const Octet key = decode_cached(raw[i]);
+            keys[i] = h == 0 ? key.low : key.high;
+        }
+        UNROLL for (uint q = 0; q < QUERIES; q++) {
+            const vec4 by = vectors[octet * (2 * QUERIES + 1) + 2 * q + h];
+            UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
+                UNROLL for (uint e = 0; e < 4; e++) dots[i][q] = fma(keys[i][e], by[e], dots[i][q]);
+            }
+        }
+    }
 }
 
 void score_tile(uint first, uint side) {
     const uint member = thread() % ROW_LANES, base = thread() / ROW_LANES * THREAD_POSITIONS;
     const uint OCTETS = IN_FLIGHT / THREAD_POSITIONS;
-    float dots[THREAD_POSITIONS][QUERIES];
     UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
         UNROLL for (uint q = 0; q < QUERIES; q++) dots[i][q] = 0;
     }
-    for (uint start = member; start < key_octets; start += OCTETS * ROW_LANES) {
+    const bool is_even = KEY_OCTETS % (OCTETS * ROW_LANES) == 0;
+    ROLLED for (uint start = 0; start < KEY_OCTETS; start += OCTETS * ROW_LANES) {
         Raw raw[OCTETS][THREAD_POSITIONS];
         UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
             UNROLL for (uint o = 0; o < OCTETS; o++) {
-                const uint octet = start + o * ROW_LANES;
-                raw[o][i] = fetch_cached(key_rows[base + i], octet, octet < key_octets);
+                const uint octet = start + o * ROW_LANES + member;
+                raw[o][i] = fetch_cached(key_rows[base + i], is_even ? octet : min(octet, KEY_OCTETS - 1));
             }
         }
         UNROLL for (uint o = 0; o < OCTETS; o++) {
-            const uint octet = start + o * ROW_LANES;
-            if (octet >= key_octets) continue;
-            UNROLL for (uint h = 0; h < 2; h++) {
-                vec4 keys[THREAD_POSITIONS];
-                UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
-                    const Octet key = decode_cached(raw[o][i]);
-                    keys[i] = h == 0 ? key.low : key.high;
-                }
-                UNROLL for (uint q = 0; q < QUERIES; q++) {
-                    const vec4 by = vectors[octet * (2 * QUERIES + 1) + 2 * q + h];
-                    UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
-                        UNROLL for (uint e = 0; e < 4; e++) dots[i][q] = fma(keys[i][e], by[e], dots[i][q]);
-                    }
-                }
-            }
+            const uint octet = start + o * ROW_LANES + member;
+            if (is_even || octet < KEY_OCTETS) add_dots(raw[o], octet);
         }
     }
     const uint own = base + member % THREAD_POSITIONS;
-    const bool is_seen = key_rows[own] != 0;
+    vec4 scores[2] = {vec4(0), vec4(0)};
+    const bool is_seen = key_rows[own] != zeros();
     UNROLL for (uint q = 0; q < QUERIES; q++) {
         float score = trade_half(trade_half(dots[0][q], dots[1][q], 1), trade_half(dots[2][q], dots[3][q], 1), 2);
-        UNROLL for (uint distance = THREAD_POSITIONS; distance < ROW_LANES; distance *= 2) score += trade(score, distance);
+        if (ROW_LANES > 4) score += trade(score, 4);
+        if (ROW_LANES > 8) score += trade(score, 8);
         score *= p.scale;
-        RARELY if (p.softcap > 0) score = capped(score);
-        if (!is_seen) score = MASKED;
-        if (member >= THREAD_POSITIONS) continue;
-        if (STAGE == FUSED)
-            weights[side][q / 4 * TILE + own][q % 4] = score;
-        else if (q < heads && first + own < p.capacity)
-            set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4), first + own, score);
+        if (has(OPTIONS, HAS_SOFTCAP)) score = capped(score);
+        scores[q / 4][q % 4] = mix(MASKED, score, is_seen);
+    }
+    if (member >= THREAD_POSITIONS) return;
+    UNROLL for (uint q = 0; q < QUERIES; q++) {
+        if (STAGE == FUSED && q % 4 == 0) weights[side][q / 4 * TILE + own] = scores[q / 4];
+        if (STAGE == SCORES && q < heads && first + own < p.capacity)
+            set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4), first + own, scores[q / 4][q % 4]);
     }
 }
 
+// For the first QUERIES warps.
 void weigh_tile(uint side) {
-    for (uint q = warp(); q < QUERIES; q += WARPS) {
-        const uint first = q / 4 * TILE + lane();
-        float scores[TILE / LANES];
-        uint key = key_of(tops[q]);
-        UNROLL for (uint i = 0; i < TILE / LANES; i++) {
-            key = max(key, key_of(scores[i] = weights[side][first + i * LANES][q % 4]));
-        }
-        const float top = value_of(warp_max(key)), against = is_masked(top) ? 0 : top;
-        const float shrink = exp_or_nan(tops[q] - against);
-        float sum = 0;
-        UNROLL for (uint i = 0; i < TILE / LANES; i++) {
-            const float weight = exp_or_nan(scores[i] - against);
-            weights[side][first + i * LANES][q % 4] = weight, sum += weight;
-        }
-        sum = warp_sum(sum);
-        if (lane() == 0) tops[q] = top, totals[q] = fma(totals[q], shrink, sum), shrinks[q] = shrink;
-    }
+    const uint q = warp(), first = q / 4 * TILE + lane();
+    float scores[TILE / LANES], own_top = tops[q];
+    const float earlier_top = own_top;
+    UNROLL for (uint i = 0; i < TILE / LANES; i++) own_top = max(own_top, scores[i] = weights[side][first + i * LANES][q % 4]);
+    const float top = value_of(warp_max(key_of(own_top))), against = mix(top, 0.0, is_masked(top));
+    float sum = 0;
+    UNROLL for (uint i = 0; i < TILE / LANES; i++) sum += scores[i] = exp_or_nan(scores[i] - against);
+    sum = warp_sum(sum);
+    UNROLL for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q % 4] = scores[i];
+    const float shrink = exp_or_nan(earlier_top - against);
+    if (lane() == 0) tops[q] = top, totals[q] = fma(totals[q], shrink, sum), shrinks[q] = shrink;
 }
 
 void load_probabilities(uint first, uint end, uint side) {
-    for (uint i = thread(); i < QUERIES * TILE; i += THREADS) {
+    UNROLL for (uint start = 0; start < QUERIES * TILE; start += THREADS) {
+        const uint i = (start + thread()) % (QUERIES * TILE);
         const uint q = i / TILE, position = first + i % TILE;
         const bool is_seen = q < heads && position < end;
         weights[side][q / 4 * TILE + i % TILE][q % 4] =
@@ -190,46 +200,52 @@ void load_probabilities(uint first, uint end, uint side) {
 
 Octet sums[QUERIES];
 Raw values[IN_FLIGHT];
-uint slices, own_slice, own_octet; // a thread past the last slice has none
+uint own_slice, own_octet;
 
-void fetch_values(uint start, uint side) {
+// Whether a thread has a position `step` times the slices on from its first. Those of a thread past the
+// last slice go unused.
+bool has_position(uint step) { return THREADS % VALUE_OCTETS == 0 && TILE % SLICES == 0 ? step < TILE / SLICES : own_slice + step * SLICES < TILE; }
+
+void fetch_values(uint first_step, uint side) {
     UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
-        const uint at = start + i * slices;
-        values[i] = fetch_cached(value_rows[side][at % TILE], own_octet, at < TILE);
+        if (has_position(first_step + i))
+            values[i] = fetch_cached(value_rows[side][own_slice + (first_step + i) * SLICES], own_octet);
     }
+}
+
+void add_value(Octet value, uint at, uint side) {
+    vec4 by[2];
+    UNROLL for (uint quad = 0; quad < QUADS; quad++) by[quad] = weights[side][quad * TILE + at];
+    UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q / 4][q % 4]);
 }
 
 // The first values are already on their way.
 void add_values(uint side) {
-    UNROLL for (uint q = 0; q < QUERIES && STAGE == FUSED; q++) sums[q] = times(sums[q], shrinks[q]);
-    for (uint start = own_slice; start < TILE;) {
+    UNROLL for (uint q = 0; q < QUERIES; q++) {
+        if (STAGE == FUSED) sums[q] = times(sums[q], shrinks[q]);
+    }
+    ROLLED for (uint step = 0; step * SLICES < TILE; step += IN_FLIGHT) {
+        if (step > 0) fetch_values(step, side);
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
-            const uint at = start + i * slices;
-            if (at >= TILE) continue;
-            const Octet value = decode_cached(values[i]);
-            UNROLL for (uint quad = 0; quad < QUADS; quad++) {
-                const vec4 by = weights[side][quad * TILE + at];
-                UNROLL for (uint q = 4 * quad; q < min(4 * quad + 4, QUERIES); q++) sums[q] = add_product(sums[q], value, by[q % 4]);
-            }
+            if (has_position(step + i)) add_value(decode_cached(values[i]), own_slice + (step + i) * SLICES, side);
         }
-        start += IN_FLIGHT * slices;
-        if (start < TILE) fetch_values(start, side);
     }
 }
 
+// Through shared memory, two queries at a time. Each round moves the next two to the front.
 void write_part(uint64_t first, uint head_bytes) {
     const uint ROUND = QUERIES > 1 ? 2 : 1;
-    UNROLL for (uint start = 0; start < QUERIES; start += ROUND) {
-        barrier();
-        UNROLL for (uint q = 0; q < ROUND; q++) {
-            vectors[2 * q * THREADS + thread()] = sums[start + q].low;
-            vectors[(2 * q + 1) * THREADS + thread()] = sums[start + q].high;
+    ROLLED for (uint start = 0; start < heads; start += ROUND) {
+        if (start > 0) barrier();
+        UNROLL for (uint q = 0; q < QUERIES; q++) {
+            if (q < ROUND) vectors[2 * q * THREADS + thread()] = sums[q].low, vectors[(2 * q + 1) * THREADS + thread()] = sums[q].high;
+            sums[q] = sums[(q + ROUND) % QUERIES];
         }
         barrier();
-        for (uint i = thread(); i < 2 * ROUND * value_octets; i += THREADS) {
-            const uint plane = i / value_octets, octet = i % value_octets, q = start + plane / 2;
+        ROLLED for (uint i = thread(); i < 2 * ROUND * VALUE_OCTETS; i += THREADS) {
+            const uint plane = i / VALUE_OCTETS, octet = i % VALUE_OCTETS, q = start + plane / 2;
             vec4 sum = vec4(0);
-            for (uint slice = 0; slice < slices; slice++) sum += vectors[plane * THREADS + slice * value_octets + octet];
+            for (uint slice = 0; slice < SLICES; slice++) sum += vectors[plane * THREADS + slice * VALUE_OCTETS + octet];
             if (q < heads) store_vector(after(first, q, head_bytes) + (1 + 2 * octet + plane % 2) * VECTOR_BYTES, BITS(sum));
         }
     }
@@ -237,14 +253,13 @@ void write_part(uint64_t first, uint head_bytes) {
 }
 
 void main() {
-    const uint group = field(p.shape, GROUP_FIELD), passes = ceil_div(group, QUERIES);
-    const uint kv_heads = gl_NumWorkGroups.x / passes;
+    const uint group = GROUP, passes = ceil_div(group, QUERIES);
+    const uint kv_heads = KV_HEADS != 0 ? KV_HEADS : gl_NumWorkGroups.x / passes;
     kv_head = inner() / passes;
     const uint first_of_group = inner() % passes * QUERIES;
     first_head = kv_head * group + first_of_group, heads = min(group - first_of_group, QUERIES);
-    key_octets = field(p.shape, KEY_OCTETS_FIELD), value_octets = field(p.shape, VALUE_OCTETS_FIELD);
-    const uint parts = STAGE == SCORES ? ceil_div(p.capacity, TILE) : room_for_parts(TILE, kv_heads);
-    const uint number = outer() / parts, part = outer() % parts;
+    const uint parts = STAGE == SCORES ? ceil_div(p.capacity, TILE) : most_parts(ceil_div(min(p.window, p.capacity), TILE), kv_heads);
+    const uint number = agreed(outer() / parts), part = agreed(outer() - number * parts);
     if (!find_query(number, query)) return;
 
     if (STAGE == SCORES) {
@@ -253,27 +268,27 @@ void main() {
         score_tile(part * TILE, 0);
         return;
     }
-    const uint span = query.end - query.first, length = part_tiles(ceil_div(span, TILE), kv_heads) * TILE;
+    const uint span = query.end - query.first, length = agreed(part_tiles(ceil_div(span, TILE), kv_heads) * TILE);
     if (part * length >= span) return;
     const uint start = query.first + part * length, end = min(start + length, query.end);
-    slices = min(THREADS / value_octets, TILE), own_octet = thread() % value_octets;
-    own_slice = thread() / value_octets < slices ? thread() / value_octets : TILE;
+    own_octet = thread() % VALUE_OCTETS, own_slice = thread() / VALUE_OCTETS % SLICES;
     UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = splat(0);
     if (thread() < QUERIES) tops[thread()] = STAGE == FUSED ? MASKED : 0, totals[thread()] = 0;
     find_rows(start, end, 0);
     if (STAGE == FUSED) load_queries();
     barrier();
 
-    for (uint first = start, side = 0; first < end; first += TILE, side ^= 1) {
+    const bool weighs = (LANES == SUBGROUP ? agreed(warp()) : warp()) < QUERIES;
+    ROLLED for (uint first = start, side = 0; first < end; first += TILE, side ^= 1) {
         if (STAGE == FUSED) score_tile(first, side);
-        fetch_values(own_slice, side);
+        fetch_values(0, side);
         if (STAGE == APPLY) load_probabilities(first, end, side);
         barrier();
         if (first + TILE < end) find_rows(first + TILE, end, side ^ 1);
-        if (STAGE == FUSED) weigh_tile(side);
+        if (STAGE == FUSED && weighs) weigh_tile(side);
         barrier();
         add_values(side);
     }
-    const uint bytes = part_bytes(8 * value_octets);
+    const uint bytes = part_bytes(8 * VALUE_OCTETS);
     write_part(after(after(p.parts, number * kv_heads * group + first_head, parts * bytes), part, bytes), parts * bytes);
 }

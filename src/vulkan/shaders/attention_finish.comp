@@ -11,46 +11,66 @@
 PARAMS(finish_params);
 #include "queries.glsl"
 
-const uint VECTORS = FINISH_COLUMNS / 4, SLICES = THREADS / VECTORS;
+const uint VECTORS = FINISH_COLUMNS / 4, SLICES = THREADS / VECTORS, IN_FLIGHT = 4;
 
-shared vec4 sums[THREADS];
-shared float totals[SLICES];
+// Each warp's share, relative to its own greatest score.
+shared vec4 sums[WARPS][VECTORS];
+shared vec2 states[WARPS];
+
+float against(float top) { return mix(top, 0.0, is_masked(top)); }
 
 void main() {
-    const uint dim = 8 * field(p.shape, VALUE_OCTETS_FIELD), heads = p.kv_heads * field(p.shape, GROUP_FIELD);
-    const uint number = outer() / heads, head = outer() % heads;
+    const uint number = agreed(outer() / p.heads), head = outer() - number * p.heads;
     Query query;
     if (!find_query(number, query)) return;
-    const uint tiles = ceil_div(query.end - query.first, p.tile), parts = ceil_div(tiles, part_tiles(tiles, p.kv_heads));
-    const uint bytes = part_bytes(dim);
-    const uint64_t first = after(p.parts, outer(), room_for_parts(p.tile, p.kv_heads) * bytes);
+    const uint tiles = (query.end - query.first + (1 << p.tile_shift) - 1) >> p.tile_shift;
+    const uint each = agreed(part_tiles(tiles, p.kv_heads)), bytes = part_bytes(p.dim);
+    const uint64_t first = after(p.parts, outer(), p.room * bytes);
     const float sink = p.sinks != 0 ? float_at(p.sinks, head) : MASKED;
+    const uint column = min(inner() * FINISH_COLUMNS + thread() % VECTORS * 4, p.dim - 4);
 
-    uint key = key_of(sink);
-    for (uint part = thread(); part < parts; part += THREADS) key = max(key, key_of(float_at(first + part * bytes, 0)));
-    const float top = value_of(team_max(key, THREADS)), against = is_masked(top) ? 0 : top;
-
-    const uint column = inner() * FINISH_COLUMNS + thread() % VECTORS * 4, slice = thread() / VECTORS;
     vec4 sum = vec4(0);
-    float total = 0;
-    for (uint part = slice; part < parts; part += SLICES) {
-        const vec2 state = FLOAT(load_pair(first + part * bytes));
-        const vec4 own = FLOAT(load_vector(first + (part * bytes + VECTOR_BYTES + 4 * min(column, dim - 4))));
-        const float weight = exp_or_nan(state.x - against);
-        sum = fma(own, vec4(weight), sum), total = fma(state.y, weight, total);
+    float top = MASKED, total = 0;
+    ROLLED for (uint start = 0; start * each < tiles; start += IN_FLIGHT * SLICES) {
+        vec2 state[IN_FLIGHT];
+        vec4 own[IN_FLIGHT];
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+            const uint part = start + i * SLICES + thread() / VECTORS;
+            state[i] = vec2(MASKED, 0), own[i] = vec4(0);
+            if (part * each < tiles) {
+                state[i] = FLOAT(load_pair(first + part * bytes));
+                own[i] = FLOAT(load_vector(first + (part * bytes + VECTOR_BYTES + 4 * column)));
+            }
+        }
+        const float earlier = top;
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) top = max(top, state[i].x);
+        top = value_of(warp_max(key_of(top)));
+        const float shrink = exp_or_nan(earlier - against(top));
+        sum *= shrink, total *= shrink;
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+            const float weight = exp_or_nan(state[i].x - against(top));
+            sum = fma(own[i], vec4(weight), sum), total = fma(state[i].y, weight, total);
+        }
     }
-    sums[thread()] = sum;
-    if (thread() % VECTORS == 0) totals[slice] = total;
+    UNROLL for (uint bit = findMSB(VECTORS); bit < LANE_BITS; bit++) {
+        sum += subgroupShuffleXor(sum, 1 << bit), total += trade(total, 1 << bit);
+    }
+    if (lane() < VECTORS) sums[warp()][lane()] = sum;
+    if (lane() == 0) states[warp()] = vec2(top, total);
     barrier();
 
     const uint own = inner() * FINISH_COLUMNS + thread();
-    if (thread() >= FINISH_COLUMNS || own >= dim) return;
+    if (thread() >= FINISH_COLUMNS || own >= p.dim) return;
+    top = sink;
+    UNROLL for (uint i = 0; i < WARPS; i++) top = max(top, states[i].x);
     float result = 0;
-    total = exp_or_nan(sink - against);
-    UNROLL for (uint i = 0; i < SLICES; i++) result += sums[i * VECTORS + thread() / 4][thread() % 4], total += totals[i];
-    if (p.normalizes != 0) result = is_nan(total) ? NAN : total == 0 ? 0 : result * divide(1, total);
-    const int64_t at = int64_t(query.row) * p.to_stride + int64_t(head) * p.to_head_stride + own;
+    total = exp_or_nan(sink - against(top));
+    UNROLL for (uint i = 0; i < WARPS; i++) {
+        const float weight = exp_or_nan(states[i].x - against(top));
+        result = fma(sums[i][thread() / 4][thread() % 4], weight, result), total = fma(states[i].y, weight, total);
+    }
+    if (p.normalizes != 0) result = mix(result * inverse_of_sum(total), 0.0, magnitude(total) == 0);
+    const int64_t at = int64_t(int(query.row)) * p.to_stride + int64_t(int(head)) * p.to_head_stride + own;
     store_float(p.to_type, p.to + at * bytes_of(p.to_type), result);
-    if (own == 0 && p.lse != 0)
-        set_float(after(p.lse, query.row, 4L * p.lse_stride), head, log_sum_exp(top, total));
+    if (own == 0 && p.lse != 0) set_float(after(p.lse, query.row, 4L * p.lse_stride), head, log_sum_exp(top, total));
 }

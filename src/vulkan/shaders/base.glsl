@@ -6,6 +6,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int32 : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_ballot : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 
 #include "../params/common.h"
@@ -17,10 +18,15 @@ layout(constant_id = THREADS_CONSTANT) const uint THREADS = 256;
 // within a warp, so a larger subgroup acts as several.
 layout(constant_id = LANES_CONSTANT) const uint LANES = 32;
 layout(constant_id = SUBGROUP_CONSTANT) const uint SUBGROUP = 32;
-const uint WARPS = THREADS / LANES;
+const uint WARPS = THREADS / LANES, LANE_BITS = LANES == 32 ? 5 : LANES == 16 ? 4 : 3;
+
+layout(constant_id = FORM_CONSTANT) const uint FORM = 0;
+#define OPTIONS (FORM != 0 ? FORM : p.options)
 
 #define CONSTANT(number) layout(constant_id = FIRST_CONSTANT + number) const
 #define PARAMS(type) layout(push_constant) uniform Params { type p; }
+// NVIDIA's compiler goes its own way. It unrolls a loop only if that counts in equal steps, and has no
+// `continue` and no other loop left inside. An array that a remaining loop indexes goes to memory.
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
 #define RARELY [[dont_flatten]]
@@ -29,6 +35,12 @@ const uint WARPS = THREADS / LANES;
 uint thread() { return (gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID) % THREADS; }
 uint lane() { return gl_SubgroupInvocationID % LANES; }
 uint warp() { return thread() / LANES; }
+
+// Says of a value from memory that the whole workgroup has the same. Around every barrier and shuffle
+// under a branch on it, a compiler would otherwise check which lanes are there, at a great cost.
+uint agreed(uint value) { return subgroupBroadcastFirst(value); }
+float agreed(float value) { return uintBitsToFloat(agreed(floatBitsToUint(value))); }
+uint64_t agreed(uint64_t value) { return packUint2x32(uvec2(agreed(uint(value)), agreed(uint(value >> 32)))); }
 
 // A workgroup's place in its tks_vk_grid.
 uint inner() { return gl_WorkGroupID.x; }
@@ -39,7 +51,6 @@ uint team_number(uint shift) { return outer() * (THREADS >> shift) + (thread() >
 uint team_member(uint shift) { return thread() & ((1 << shift) - 1); }
 
 bool has(uint flags, uint flag) { return (flags & flag) != 0; }
-uint field(uint word, int first_bit, int bits) { return bitfieldExtract(word, first_bit, bits); }
 
 // The high half of 128 bits.
 uint64_t high_product(uint64_t a, uint64_t b) {
@@ -83,9 +94,6 @@ void store_vector(uint64_t address, uvec4 value) { Vector(address).value = value
 int int_at(uint64_t array, uint index) { return int(load_word(after(array, index, 4U))); }
 float float_at(uint64_t array, uint index) { return uintBitsToFloat(int_at(array, index)); }
 void set_int(uint64_t array, uint index, int value) { store_word(after(array, index, 4U), value); }
-void set_float(uint64_t array, uint index, float value) {
-    set_int(array, index, floatBitsToInt(value));
-}
 
 int64_t id_at(uint64_t array, bool is_wide, uint index) {
     if (is_wide) return int64_t(packUint2x32(load_pair(after(array, index, 8U))));

@@ -20,6 +20,8 @@ PARAMS(draw_params);
 
 uint row;
 
+uint own_setting(uint64_t given, uint flag) { return agreed(setting(given, has(p.vocab, flag), row)); }
+
 uint64_t wide_setting(uint64_t given, uint flag) {
     return has(p.vocab, flag) ? uint64_t(id_at(given, true, row)) : given;
 }
@@ -48,10 +50,10 @@ struct Filters {
 bool is_fraction(float x) { return BITS(x) <= BITS(1.0) || magnitude(x) == 0; }
 
 Filters read_filters() {
-    const float temperature = FLOAT(setting(p.temperature, has(p.vocab, PER_ROW_TEMPERATURE), row));
-    const float top_p = FLOAT(setting(p.top_p, has(p.vocab, PER_ROW_TOP_P), row));
-    const float min_p = FLOAT(setting(p.min_p, has(p.vocab, PER_ROW_MIN_P), row));
-    const int top_k = int(setting(p.top_k, has(p.vocab, PER_ROW_TOP_K), row));
+    const float temperature = FLOAT(own_setting(p.temperature, PER_ROW_TEMPERATURE));
+    const float top_p = FLOAT(own_setting(p.top_p, PER_ROW_TOP_P));
+    const float min_p = FLOAT(own_setting(p.min_p, PER_ROW_MIN_P));
+    const int top_k = int(own_setting(p.top_k, PER_ROW_TOP_K));
     const bool is_valid = top_k >= 0 && is_fraction(top_p) && is_fraction(min_p) &&
                           (is_temperature(temperature) || magnitude(temperature) == 0);
     if (!is_temperature(temperature)) return Filters(1, 1, 0, 1, false, is_valid);
@@ -76,20 +78,21 @@ Amount share_of(uint64_t total, float fraction) {
 
 // How many tokens the pool holds in order, if those are all that can be kept.
 uint sorted_count;
+const uint MAX_SORTED = MAX_GATHERED;
 
 // Raises `low` to the end of the shortest prefix that reaches the goal, and returns that prefix's
 // mass. Tokens under `low` are left out.
 uint64_t find_prefix(inout uint64_t low, Amount goal) {
     Range range = from_the_top(low);
     uint count = sorted_count;
-    if (count > MAX_GATHERED) {
+    if (count > MAX_SORTED) {
         if (!search(true, range, goal, 128, 0)) return range.above.mass;
         count = gather(range);
         sort_gathered(count);
     }
     Amount through;
     const uint at = locate(GATHERED, count, low, goal, range.above, through);
-    if (at < count) low = gathered(at);
+    if (at < count) low = agreed(gathered(at));
     return through.mass;
 }
 
@@ -97,17 +100,17 @@ uint64_t find_prefix(inout uint64_t low, Amount goal) {
 // comes out as that which was drawn from.
 uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scale, uint64_t bits, inout uint64_t total) {
     const bool has_top_k = filters.top_k > 0, has_top_p = filters.top_p < 1;
-    const uint64_t least = min_p_cut(filters);
+    const uint64_t least = agreed(min_p_cut(filters));
     mass_scale = filter_scale;
     Range cut = from_the_top(has_top_k && has_top_p ? 0 : least);
     if (has_top_k || has_top_p) {
         const Amount goal = has_top_k ? Amount(filters.top_k, ~0UL) : share_of(total, filters.top_p);
-        search(false, cut, goal, has_top_k ? 1 : 256, has_top_k ? slack_for(filters.top_k) : 0);
+        search(false, cut, goal, has_top_k ? 1 : 128, has_top_k ? slack_for(filters.top_k) : 0);
     }
     uint64_t low = cut.low;
     list_groups(low);
-    sorted_count = listed_count <= MAX_GATHERED ? gather(from_the_top(low)) : ~0U;
-    if (sorted_count <= MAX_GATHERED) sort_gathered(sorted_count);
+    sorted_count = list_count <= MAX_SORTED ? gather(from_the_top(low)) : ~0U;
+    if (sorted_count <= MAX_SORTED) sort_gathered(sorted_count);
 
     // Top-k; top-p; the mass of what is left, unless the last answer was that; the draw.
     const bool needs_total = filters.filters_at_1 || (!has_top_p && least != 0) || !(has_top_k || has_top_p);
@@ -131,20 +134,21 @@ uint64_t draw_in_index_order(Scale scale, uint64_t bits, uint64_t total) {
     mass_scale = scale;
     const uint64_t point = high_product(total, bits);
     Amount above = NOTHING, through;
-    const uint first = LANES * GROUP * locate(TILE_MASSES, tiles, 0, Amount(~0U, point + 1), above, through);
+    const uint tile = locate(TILE_MASSES, tiles, 0, Amount(~0U, point + 1), above, through), first = tile * LANES * GROUP;
     const uint count = min(LANES * GROUP, vocab - first);
     uint64_t own = 0;
     for (uint i = thread(); i < count; i += THREADS) {
         const uint64_t rank = rank_of(key_of(load_float(TYPE, logits + (first + i) * BYTES)), first + i);
         pool[i] = unpackUint2x32(rank), own += mass_of(rank);
     }
-    own = team_sum(own, THREADS);
+    own = agreed(team_sum(own, THREADS));
     const Amount goal = Amount(~0U, min(point - above.mass + 1, own));
     above = NOTHING;
-    // A tile of tokens that are all too light to have a mass gives way to its best.
+    // Tokens that are all too light to have a mass give way to the tile's best.
     if (own == 0) {
-        sort_gathered(count);
-        return gathered(0);
+        uint index = 0;
+        while (logit_of(gathered(index)) < tile_at(own_tiles(), tile).x) index++;
+        return gathered(index);
     }
     return gathered(locate(GATHERED, count, 0, goal, above, through));
 }
@@ -164,8 +168,8 @@ void finish(bool is_valid, uint token, float logprob, int length) {
 void main() {
     row = outer();
     const Filters filters = read_filters();
-    const uint64_t bits = random_bits();
-    const int length = p.history_lengths != 0 ? int_at(p.history_lengths, row) : 0;
+    const uint64_t bits = agreed(random_bits());
+    const int length = p.history_lengths != 0 ? int(agreed(uint(int_at(p.history_lengths, row)))) : 0;
     const bool is_adjusted = has(p.capacity, IS_ADJUSTED);
     const uint count = field(p.vocab, 0, COUNT_BITS), raw_type = field(p.vocab, RAW_TYPE_BIT, 2);
     const uint64_t raw = after(p.logits, row, int64_t(p.stride) * bytes_of(raw_type));
@@ -174,13 +178,14 @@ void main() {
     open_row(is_adjusted ? own + adjusted_offset(count, LANES) : raw, own, count);
 
     const uint64_t raw_tiles = is_adjusted ? own + summary_bytes(4 * count, LANES) : own_tiles();
-    const Scale raw_scale = scale_of(is_adjusted ? top_of_tiles(raw_tiles) : top, 1);
-    const uint64_t raw_total = mass_of_tiles(raw_tiles, !is_adjusted, raw_scale);
+    bool raw_has_softmax = true;
+    const Scale raw_scale = scale_of(is_adjusted ? top_of_tiles(raw_tiles, raw_has_softmax) : top, 1);
+    const bool wants_raw = p.logprobs != 0 && !has(p.capacity, FILTERED_LOGPROBS);
+    const uint64_t raw_total = wants_raw ? mass_of_tiles(raw_tiles, !is_adjusted, raw_scale) : 0;
     const Scale draw_scale = scale_of(top, inverse_of(filters.temperature));
     const Scale filter_scale = filters.filters_at_1 ? scale_of(top, 1) : draw_scale;
-    uint64_t total = mass_of_tiles(own_tiles(), filters.filters_at_1, filter_scale);
-    if (!filters.is_valid || uint(length) >= 0x7fffffff || raw_total == BROKEN_MASS ||
-        total == BROKEN_MASS || is_masked(top)) {
+    uint64_t total = filters.top_k == 0 ? mass_of_tiles(own_tiles(), filters.filters_at_1, filter_scale) : 0;
+    if (!filters.is_valid || uint(length) >= 0x7fffffff || !raw_has_softmax || !has_softmax || is_masked(top)) {
         if (thread() == 0) finish(false, 0, NAN, 0);
         return;
     }

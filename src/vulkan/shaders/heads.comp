@@ -13,12 +13,22 @@
 #include "rms.glsl"
 
 CONSTANT(0) bool ROTATES = false;
+CONSTANT(1) uint HEADS = 1; // of a team
 PARAMS(heads_params);
 
-// The cosine and sine of each pair of each of the workgroup's tokens, and every thread's elements.
-// Neighbouring elements lie a row apart in both, so that threads meet different banks.
-shared vec2 turns[ROTATES ? 4 * THREADS + 8 : 1];
-shared float elements[ROTATES ? 8 * THREADS : 1];
+#define FROM_TYPE field(OPTIONS, FROM_TYPE_FIELD)
+#define STORED_TYPE field(OPTIONS, STORED_TYPE_FIELD)
+#define NORM_TYPE field(OPTIONS, NORM_TYPE_FIELD)
+#define HEADS_SHIFT field(OPTIONS, HEADS_SHIFT_FIELD)
+#define OCTETS field(OPTIONS, OCTETS_FIELD)
+#define PAIRS field(OPTIONS, PAIRS_FIELD)
+#define TEAM_SHIFT uint(findMSB(2 * OCTETS - 1))
+#define TOKEN_SHIFT (TEAM_SHIFT + HEADS_SHIFT)
+
+// The cosines and sines of the workgroup's tokens, and every thread's elements. Both come in fours.
+CONSTANT(2) uint TURNS = 256;
+shared vec4 cosines[TURNS], sines[TURNS];
+shared vec4 elements[HEADS][2][ROTATES ? THREADS : 1];
 
 // 2^66 / (2 pi)
 const uint64_t TURNS_PER_RADIAN = 0xa2f9836e4e441529UL;
@@ -44,76 +54,90 @@ vec2 cos_and_sin(uint phase) {
     return has(axis, 2) ? -turned : turned;
 }
 
-uint team_shift, token_shift;
-
-// A token has a place for four pairs for each thread of a team.
-uint turn_index(uint local_token, uint pair) { return pair % 4 * (THREADS + 2) + (local_token << team_shift) + pair / 4; }
-
+// A token has room for four pairs for each thread of a team.
 void fill_turns(uint first_token) {
-    for (uint i = thread(); i < (THREADS >> token_shift) << team_shift + 2; i += THREADS) {
-        const uint token = i >> team_shift + 2, pair = i & (4 << team_shift) - 1;
-        if (2 * pair >= p.rotary_dim || first_token + token >= p.tokens) continue;
+    ROLLED for (uint i = thread(); i < 4 * THREADS >> HEADS_SHIFT; i += THREADS) {
+        const uint token = first_token + (i >> TEAM_SHIFT + 2), pair = i & (4 << TEAM_SHIFT) - 1;
+        if (pair >= PAIRS || token >= p.tokens) continue;
         const float frequency = float_at(p.frequencies, pair);
-        const uint phase = phase_of(id_at(p.positions, has(p.options, WIDE_POSITIONS), first_token + token), frequency);
-        turns[turn_index(token, pair)] = is_finite(frequency) ? cos_and_sin(phase) * p.scale : vec2(NAN);
+        const uint phase = phase_of(id_at(p.positions, has(OPTIONS, WIDE_POSITIONS), token), frequency);
+        const vec2 turn = cos_and_sin(phase) * mix(NAN, p.scale, is_finite(frequency));
+        cosines[i / 4][i % 4] = turn.x, sines[i / 4][i % 4] = turn.y;
     }
 }
 
-float rotated(float x, uint index) {
-    if (index >= p.rotary_dim) return x;
-    const uint pairs = p.rotary_dim / 2;
-    const bool is_interleaved = has(p.options, IS_INTERLEAVED);
-    const bool is_second = is_interleaved ? has(index, 1) : index >= pairs;
-    const uint pair = is_interleaved ? index / 2 : is_second ? index - pairs : index;
-    const uint partner = is_interleaved ? index ^ 1 : is_second ? pair : index + pairs;
-    const vec2 turn = turns[turn_index(thread() >> token_shift, pair)];
-    const float other = elements[partner % 8 * THREADS + thread() - team_member(team_shift) + partner / 8];
-    return fma(is_second ? other : -other, turn.y, x * turn.x);
-}
-
-Octet rotate(Octet x, uint at) {
-    UNROLL for (uint i = 0; i < 4; i++) {
-        elements[i * THREADS + thread()] = x.low[i], elements[(i + 4) * THREADS + thread()] = x.high[i];
+// Four elements from `index` on, of the team's head number `head`.
+vec4 rotated(vec4 x, uint head, uint index) {
+    const uint turns = thread() >> TOKEN_SHIFT << TEAM_SHIFT, team = thread() >> TEAM_SHIFT << TEAM_SHIFT;
+    const bvec4 turns_here = lessThan(index + uvec4(0, 1, 2, 3), uvec4(2 * PAIRS));
+    vec4 cosine, sine, partner;
+    if (has(OPTIONS, IS_INTERLEAVED)) {
+        const vec4 c = cosines[turns + index / 8], s = sines[turns + index / 8];
+        cosine = has(index, 4) ? c.zzww : c.xxyy, sine = has(index, 4) ? s.zzww : s.xxyy;
+        partner = x.yxwz * vec4(-1, 1, -1, 1);
+    } else if (PAIRS % 4 == 0) {
+        const bool is_second = index >= PAIRS;
+        const uint pair = min(is_second ? index - PAIRS : index, PAIRS - 1), other = is_second ? pair : pair + PAIRS;
+        cosine = cosines[turns + pair / 4], sine = sines[turns + pair / 4];
+        partner = elements[head][other / 4 % 2][team + other / 8] * (is_second ? 1 : -1);
+    } else {
+        UNROLL for (uint i = 0; i < 4; i++) {
+            const bool is_second = index + i >= PAIRS;
+            const uint pair = min(is_second ? index + i - PAIRS : index + i, PAIRS - 1), other = is_second ? pair : pair + PAIRS;
+            cosine[i] = cosines[turns + pair / 4][pair % 4], sine[i] = sines[turns + pair / 4][pair % 4];
+            partner[i] = elements[head][other / 4 % 2][team + other / 8][other % 4] * (is_second ? 1 : -1);
+        }
     }
-    barrier();
-    UNROLL for (uint i = 0; i < 4; i++) {
-        x.low[i] = rotated(x.low[i], 8 * at + i), x.high[i] = rotated(x.high[i], 8 * at + 4 + i);
-    }
-    return x;
+    return mix(x, fma(partner, sine, x * cosine), turns_here);
 }
 
-uint64_t head_of(uint64_t array, uint token, int stride, uint head, int head_stride, uint bytes) {
-    return array + (int64_t(token) * stride + int64_t(head) * head_stride) * bytes;
+uint64_t head_of(uint64_t array, uint row, int stride, uint head, int head_stride, uint bytes) {
+    return array + (int64_t(int(row)) * stride + int64_t(int(head)) * head_stride) * bytes;
 }
 
-void append(Octet x, int64_t slot, uint head, uint at, uint dim) {
-    if (uint64_t(slot) >= uint64_t(p.pages) * p.page_slots) return;
-    const uint type = field(p.options, STORED_TYPE_FIELD), bytes = type == Q8_0 ? 1 : bytes_of(type);
+// Of head 0 in a slot, or 0 if the cache has no such slot.
+uint64_t slot_address(int64_t slot, uint bytes) {
     uint page = uint(slot) / p.page_slots;
-    RARELY if (slot >> 32 != 0) page = uint(slot / p.page_slots);
-    const uint64_t start = after(p.cache, page, int64_t(p.page_stride) * bytes);
-    write_octet(type, head_of(start, uint(slot) - page * p.page_slots, p.slot_stride, head, p.head_stride, bytes), at, dim, x);
+    RARELY if (slot >> 32 > 0) page = uint(slot / p.page_slots);
+    const uint64_t address = head_of(p.cache, page, p.page_stride, uint(slot) - page * p.page_slots, p.slot_stride, bytes);
+    return uint64_t(slot) < uint64_t(p.pages) * p.page_slots ? address : 0;
 }
 
 void main() {
-    const uint heads_shift = field(p.options, HEADS_SHIFT_FIELD), type = field(p.options, FROM_TYPE_FIELD);
-    team_shift = field(p.options, TEAM_SHIFT_FIELD), token_shift = team_shift + heads_shift;
-    const uint token = team_number(token_shift), at = team_member(team_shift);
-    const uint head = (inner() << heads_shift) + (team_member(token_shift) >> team_shift);
-    const uint dim = token < p.tokens && head < p.heads ? p.dim : 0, bytes = bytes_of(type);
-    Raw raw = fetch_at(type, head_of(p.from, token, p.from_stride, head, p.from_head_stride, bytes), at, dim);
-    const int64_t slot = p.slots != 0 && dim > 0 ? id_at(p.slots, has(p.options, WIDE_SLOTS), token) : -1;
-    if (ROTATES) {
-        const uint weight_type = field(p.options, WEIGHT_TYPE_FIELD);
-        const Raw weight = fetch_at(weight_type, p.weight, at, p.weight != 0 ? dim : 0);
-        fill_turns(outer() * (THREADS >> token_shift));
-        Octet x = decode(type, raw);
-        if (p.weight != 0) {
-            const float inverse = inverse_rms(team_sum(sum_of_squares(x), 1 << team_shift), p.dim, p.epsilon);
-            x = normalized(x, inverse, decode(weight_type, weight), p.weight_offset);
-        }
-        raw = encode(type, rotate(x, at));
-        if (p.to != 0) store_at(type, head_of(p.to, token, p.to_stride, head, p.to_head_stride, bytes), at, dim, raw);
+    const uint token = team_number(TOKEN_SHIFT), at = team_member(TEAM_SHIFT), bytes = bytes_of(FROM_TYPE);
+    const uint first_head = ((inner() << HEADS_SHIFT) + (team_member(TOKEN_SHIFT) >> TEAM_SHIFT)) * HEADS;
+    uint dims[HEADS]; // 0 for a head that is not there
+    Raw raw[HEADS];
+    UNROLL for (uint h = 0; h < HEADS; h++) {
+        dims[h] = token < p.tokens && first_head + h < p.heads ? 8 * OCTETS : 0;
+        raw[h] = fetch_at(FROM_TYPE, head_of(p.from, token, p.from_stride, first_head + h, p.from_head_stride, bytes), at, dims[h]);
     }
-    append(decode(type, raw), slot, head, at, dim);
+    const int64_t slot = has(OPTIONS, HAS_CACHE) ? id_at(p.slots, has(OPTIONS, WIDE_SLOTS), min(token, p.tokens - 1)) : -1;
+    if (ROTATES) {
+        const Raw weight = fetch_at(NORM_TYPE, p.weight, at, has(OPTIONS, HAS_NORM) ? 8 * OCTETS : 0);
+        fill_turns(outer() * (THREADS >> TOKEN_SHIFT));
+        Octet x[HEADS];
+        UNROLL for (uint h = 0; h < HEADS; h++) {
+            x[h] = decode(FROM_TYPE, raw[h]);
+            if (has(OPTIONS, HAS_NORM)) {
+                const float inverse = inverse_rms(team_sum(sum_of_squares(x[h]), 1 << TEAM_SHIFT), 8 * OCTETS, p.epsilon);
+                x[h] = normalized(x[h], inverse, decode(NORM_TYPE, weight), p.weight_offset);
+            }
+            elements[h][0][thread()] = x[h].low, elements[h][1][thread()] = x[h].high;
+        }
+        barrier();
+        UNROLL for (uint h = 0; h < HEADS; h++) {
+            if (PAIRS > 0) x[h] = Octet(rotated(x[h].low, h, 8 * at), rotated(x[h].high, h, 8 * at + 4));
+            raw[h] = encode(FROM_TYPE, x[h]);
+            store_at(FROM_TYPE, head_of(p.to, token, p.to_stride, first_head + h, p.to_head_stride, bytes), at,
+                     p.to != 0 ? dims[h] : 0, raw[h]);
+        }
+    }
+    if (!has(OPTIONS, HAS_CACHE)) return;
+    const uint stored_bytes = STORED_TYPE == Q8_0 ? 1 : bytes_of(STORED_TYPE);
+    const uint64_t stored = slot_address(slot, stored_bytes);
+    UNROLL for (uint h = 0; h < HEADS; h++) {
+        write_octet(STORED_TYPE, head_of(stored, 0, 0, first_head + h, p.head_stride, stored_bytes), at,
+                    stored != 0 ? dims[h] : 0, decode(FROM_TYPE, raw[h]));
+    }
 }

@@ -11,10 +11,10 @@ uvec4 load_logits(uint64_t row, int first, int length) {
     const bool is_whole = first >= 0 && first + int(PER_VECTOR) <= length;
     if (is_whole && address % VECTOR_BYTES == 0) return load_vector(address);
     uvec4 v = uvec4(MASK_WORD);
-    if (first >= length) return v;
-    ROLLED for (int i = 0; i < int(PER_VECTOR); i++) {
-        const bool is_inside = first + i >= 0 && first + i < length;
-        v = shift_in(TYPE, v, is_inside ? load_bits(TYPE, address + i * BYTES) : MASK_WORD);
+    ROLLED for (int i = min(length - first, int(PER_VECTOR)) - 1; i >= 0; i--) {
+        uint bits = MASK_WORD;
+        if (first + i >= 0) bits = load_bits(TYPE, address + i * BYTES);
+        v = push_in(TYPE, v, bits);
     }
     return v;
 }
@@ -48,7 +48,7 @@ struct Scale {
 };
 
 // Callers void the results of a temperature that is not valid.
-float inverse_of(float temperature) { return is_temperature(temperature) ? divide(1, temperature) : 1; }
+float inverse_of(float temperature) { return mix(1.0, reciprocal(temperature), is_temperature(temperature)); }
 
 Scale scale_of(float top, float inverse_temperature) {
     const bool lifts = inverse_temperature > power_of_two(90) && magnitude(top) < power_bits(-40);
@@ -68,5 +68,5 @@ float weight_of(Scale scale, float x) { return weight(scale, prepared(scale, x))
 float probability(Scale scale, float sum, float x, bool as_log) {
     if (is_nan(sum) || sum == 0) return as_log || is_nan(sum) ? log_of_sum(sum) : 0;
     x = prepared(scale, x);
-    return as_log ? exponent(scale, x) - log_of_sum(sum) : weight(scale, x) / sum;
+    return as_log ? exponent(scale, x) - log_of_sum(sum) : weight(scale, x) * reciprocal(sum);
 }

@@ -1,8 +1,8 @@
 // Packed weights times up to TOKENS tokens.
 //
-// A team takes a strip. Its threads each take ROWS rows of one slice: every 2^slice_shift-th unit. So
+// A team takes a strip. Its threads each take ROWS rows of one slice: every SLICES-th unit. So
 // each load of activations serves several rows, and each decoded weight several tokens. A row's sum
-// is its slices' in order, whatever ROWS and TOKENS are. With a gate, every second team takes that.
+// is its slices' in order, whatever TOKENS is. With a gate, every second team takes that.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #ifdef WITH_DOT_PRODUCT
@@ -23,78 +23,106 @@
 
 CONSTANT(4) bool IS_QUANTIZED = true;
 CONSTANT(5) uint TOKENS = 1;
-CONSTANT(6) bool IS_STAGED = true;
-CONSTANT(7) uint ROWS = 2;
+CONSTANT(6) uint SLICES = 16;
+CONSTANT(7) uint SHARED_VECTORS = 256;
 PARAMS(matvec_params);
 #include "activations.glsl"
 
-const uint ROW_LANES = STRIP_ROWS / ROWS, ROUND_TOKENS = TOKENS < 2 ? TOKENS : 2;
+const uint ROWS = THREAD_ROWS, TEAM = SLICES * ROW_LANES, TEAMS = THREADS / TEAM;
 
-// With one token, a thread has few bytes in flight, and so loads a unit ahead.
-const bool LOADS_AHEAD = TOKENS == 1;
-
-shared uvec4 staged[IS_STAGED ? STAGED_VECTORS : 1];
-shared float slice_sums[ROUND_TOKENS * ROWS * THREADS];
+// The activations are all here, or those of one unit for each slice.
+const bool IS_STAGED = (FORM & STAGES_X) != 0;
+const uint ROUND_VECTORS = SLICES * TOKENS * UNIT_VECTORS;
+shared uvec4 staged[SHARED_VECTORS];
 
 void put_vector(uint index, uvec4 value) { staged[index] = value; }
 void put_pair(uint index, uint which, uvec2 value) { staged[index][2 * which] = value.x, staged[index][2 * which + 1] = value.y; }
 
-uint64_t block;
 float sums[TOKENS][ROWS];
 
 uvec4 activations(uint unit, uint token, uint vector) {
-    if (IS_STAGED) return staged[vector_index(unit, 0, 0) + vector_index(0, token, vector)];
-    return load_vector(after(block, vector_index(unit, 0, 0), VECTOR_BYTES) + vector_index(0, token, vector) * VECTOR_BYTES);
+    return staged[vector_index(IS_STAGED ? unit : unit % SLICES, 0, 0) + vector_index(0, token, vector)];
+}
+
+void stage_round(uint first_unit, uint units) {
+    const uint first = vector_index(first_unit, 0, 0), count = vector_index(ceil_div(units, SIDE_BY_SIDE) * SIDE_BY_SIDE, 0, 0) - first;
+    const uint64_t from = after(prepared_block(inner()), first + thread(), VECTOR_BYTES);
+    uvec4 v[(ROUND_VECTORS + THREADS - 1) / THREADS];
+    UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
+        if (i + thread() < min(count, ROUND_VECTORS)) v[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
+    }
+    barrier();
+    UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
+        if (i + thread() < ROUND_VECTORS) staged[i + thread()] = v[i / THREADS];
+    }
+    barrier();
 }
 
 #ifdef WITH_DOT_PRODUCT
-// OpSDot on packed bytes, which older compilers have no name for.
+// OpSDotAccSat on packed bytes, which older compilers have no name for. No sum here saturates.
 // clang-format off
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018], id = 4450)
 int signed_dot(uint a, uint b, spirv_literal int format);
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018], id = 4453)
+int signed_dot_acc(uint a, uint b, int c, spirv_literal int format);
 // clang-format on
-int dot_bytes(uint a, uint b) { return signed_dot(a, b, 0); }
+int add_dot(int sum, uint a, uint b) { return (FORM & 8) != 0 ? signed_dot_acc(a, b, sum, 0) : sum + signed_dot(a, b, 0); }
 #else
-int dot_bytes(uint a, uint b) {
-    int sum = 0;
+int add_dot(int sum, uint a, uint b) {
     UNROLL for (int at = 0; at < 32; at += 8) sum += bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
     return sum;
 }
 #endif
 
+// Besides saving work, a branch for each token keeps a compiler from loading all their activations
+// ahead, which takes so many registers that few threads fit.
+bool has_token(uint token) { return token == 0 || inner() * TOKENS + token < p.tokens; }
+
+void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
+    const uvec4 about = activations(unit, token, 4);
+    const uvec4 x[2] = {activations(unit, token, 2 * group), activations(unit, token, 2 * group + 1)};
+    const float x_scale = FLOAT(about[2 * group]);
+    const ivec2 x_sums = ivec2(bitfieldExtract(int(about[2 * group + 1]), 0, 16), int(about[2 * group + 1]) >> 16);
+    UNROLL for (uint row = 0; row < ROWS; row++) {
+        const Scales s = scales_of(w[row], group);
+        ivec2 dots = -int(ZERO) * (HAS_HALVES ? x_sums : ivec2(x_sums.x + x_sums.y, 0));
+        UNROLL for (uint quad = 0; quad < 8; quad++) {
+            const uint h = HAS_HALVES ? quad / 4 : 0;
+            dots[h] = add_dot(dots[h], codes_of(w[row], 8 * group + quad), x[quad / 4][quad % 4]);
+        }
+        const float total = float(dots.x * s.factors.x + dots.y * s.factors.y);
+        sums[token][row] = fma(total * x_scale, s.scale, sums[token][row]);
+        const float level = float(x_sums.x * s.min_factors.x + x_sums.y * s.min_factors.y) * x_scale;
+        if (HAS_MINIMUM) sums[token][row] = fma(level, -s.minimum, sums[token][row]);
+    }
+}
+
 void add_quantized(Unit w[ROWS], uint unit) {
-    UNROLL for (uint group = 0; group < 2; group++) {
-        UNROLL for (uint token = 0; token < TOKENS; token++) {
-            const uvec4 about = activations(unit, token, 4);
-            const uvec4 x[2] = {activations(unit, token, 2 * group), activations(unit, token, 2 * group + 1)};
-            const float x_scale = FLOAT(about[2 * group]);
-            const ivec2 x_sums = ivec2(bitfieldExtract(int(about[2 * group + 1]), 0, 16), int(about[2 * group + 1]) >> 16);
-            UNROLL for (uint row = 0; row < ROWS; row++) {
-                const Scales s = scales_of(w[row], group);
-                ivec2 dots = -int(ZERO) * (HAS_HALVES ? x_sums : ivec2(x_sums.x + x_sums.y, 0));
-                UNROLL for (uint quad = 0; quad < 8; quad++) {
-                    dots[HAS_HALVES ? quad / 4 : 0] += dot_bytes(codes_of(w[row], 8 * group + quad), x[quad / 4][quad % 4]);
+    UNROLL for (uint token = 0; token < TOKENS; token++) {
+        RARELY if (has_token(token)) add_group(w, unit, 0, token), add_group(w, unit, 1, token);
+    }
+}
+
+// 16 weights of each row.
+void add_sixteen(Unit w[ROWS], uint unit, uint first) {
+    vec4 weights[ROWS][4];
+    UNROLL for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], first + i % 4);
+    UNROLL for (uint token = 0; token < TOKENS; token++) {
+        RARELY if (has_token(token & ~1)) {
+            UNROLL for (uint quad = 0; quad < 4; quad++) {
+                const vec4 x = FLOAT(activations(unit, token, first + quad));
+                UNROLL for (uint i = 0; i < 4 * ROWS; i++) {
+                    sums[token][i % ROWS] = fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
                 }
-                const float total = float(dots.x * s.factors.x + dots.y * s.factors.y);
-                sums[token][row] = fma(total * x_scale, s.scale, sums[token][row]);
-                const float level = float(x_sums.x * s.min_factors.x + x_sums.y * s.min_factors.y) * x_scale;
-                if (HAS_MINIMUM) sums[token][row] = fma(level, -s.minimum, sums[token][row]);
             }
         }
     }
 }
 
 void add_floats(Unit w[ROWS], uint unit) {
-    UNROLL for (uint quad = 0; quad < UNIT / 4; quad++) {
-        vec4 weights[ROWS];
-        UNROLL for (uint row = 0; row < ROWS; row++) weights[row] = weights_of(w[row], quad);
-        UNROLL for (uint token = 0; token < TOKENS; token++) {
-            const vec4 x = FLOAT(activations(unit, token, quad));
-            UNROLL for (uint row = 0; row < ROWS; row++) {
-                UNROLL for (uint i = 0; i < 4; i++) sums[token][row] = fma(weights[row][i], x[i], sums[token][row]);
-            }
-        }
-    }
+    add_sixteen(w, unit, 0);
+    if (UNIT > 16) add_sixteen(w, unit, 4);
+    if (UNIT > 32) add_sixteen(w, unit, 8), add_sixteen(w, unit, 12);
 }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.
@@ -103,50 +131,45 @@ float open_gate(float g) {
     return g * sigmoid(is_silu ? g : 1.59576912 * fma(0.044715 * g * g, g, g));
 }
 
-uint team_shift, matrices;
+// A row's sums for one token follow each other, with a gap that spreads the banks.
+const uint SUM_VECTORS = SLICES / 4 + 1;
+uint sums_index(uint token, uint team, uint row) { return ((token * TEAMS + team) * STRIP_ROWS + row) * SUM_VECTORS; }
 
-float row_sum(uint token_of_round, uint team, uint row, float factor) {
-    const uint first = (token_of_round * ROWS + row / ROW_LANES) * THREADS + (team << team_shift) + row % ROW_LANES;
-    float sum = 0;
-    for (uint slice = 0; slice < 1 << p.slice_shift; slice++) sum += slice_sums[first + slice * ROW_LANES];
-    return IS_QUANTIZED ? sum : exact_multiply(sum, factor);
+float row_sum(uint first, float factor) {
+    vec4 sum = FLOAT(staged[first]);
+    UNROLL for (uint i = 1; i < SLICES / 4; i++) sum += FLOAT(staged[first + i]);
+    const float total = (sum.x + sum.y) + (sum.z + sum.w);
+    return IS_QUANTIZED ? total : exact_multiply(total, factor);
 }
 
-// Threads take one output each, from the sums of a round's tokens.
-void write_outputs(uint first_token, float staged_factor) {
-    const uint strips = (THREADS >> team_shift) / matrices;
-    for (uint i = thread(); i < ROUND_TOKENS * strips * STRIP_ROWS; i += THREADS) {
-        const uint own = i % (strips * STRIP_ROWS), of_round = i / (strips * STRIP_ROWS);
-        const uint row = outer() * strips * STRIP_ROWS + own, token = first_token + of_round;
-        if (row >= p.rows || token >= p.tokens) continue;
-        const uint team = own / STRIP_ROWS * matrices, bytes = bytes_of(p.y_type);
+// Threads take one output each.
+void write_outputs(uint gate_shift, float staged_factor) {
+    const uint shift = findMSB(TEAMS * STRIP_ROWS) - gate_shift;
+    ROLLED for (uint i = thread(); i < TOKENS << shift; i += THREADS) {
+        const uint own = i & (1 << shift) - 1, row = (outer() << shift) + own, token = inner() * TOKENS + (i >> shift);
+        if (row >= p.rows || token >= p.tokens) return;
+        const uint first = sums_index(i >> shift, own / STRIP_ROWS << gate_shift, own % STRIP_ROWS), bytes = bytes_of(p.y_type);
         const float factor = IS_QUANTIZED || IS_STAGED ? staged_factor : float_at(p.prepared, token);
-        const float residual = p.residual != 0 ? load_float(p.y_type, after(after(p.residual, token, p.residual_stride), row, bytes)) : 0;
-        float y = 0;
-        ROLLED for (uint matrix = 0; matrix < matrices; matrix++) {
-            const uint64_t bias = matrix == 0 ? p.bias : p.gate_bias;
-            float sum = row_sum(of_round, team + matrix, own % STRIP_ROWS, factor);
-            if (bias != 0) sum += float_at(bias, row);
-            y = matrix == 0 ? sum : y * open_gate(sum);
+        float y = row_sum(first, factor);
+        RARELY if (p.bias != 0) y += float_at(p.bias, row);
+        RARELY if (p.gate != 0) {
+            const float g = row_sum(first + sums_index(0, 1, 0), factor);
+            y *= open_gate(p.gate_bias != 0 ? g + float_at(p.gate_bias, row) : g);
         }
-        store_float(p.y_type, after(after(p.y, token, p.y_stride), row, bytes), p.residual != 0 ? y + residual : y);
+        RARELY if (p.residual != 0) y += load_float(p.y_type, after(after(p.residual, token, p.residual_stride), row, bytes));
+        store_float(p.y_type, after(after(p.y, token, p.y_stride), row, bytes), y);
     }
 }
 
 void main() {
-    team_shift = p.slice_shift + findMSB(ROW_LANES), matrices = p.gate != 0 ? 2 : 1;
-    const uint team = team_number(team_shift), row = thread() % ROW_LANES, slices = 1 << p.slice_shift;
-    const uint units = ceil_div(p.width, UNIT), last_strip = (p.rows - 1) / STRIP_ROWS;
-    const uint64_t strip = strip_at(team % matrices == 1 ? p.gate : p.matrix, min(team / matrices, last_strip), units);
-    uint unit = team_member(team_shift) / ROW_LANES;
+    const uint gate_shift = uint(p.gate != 0), team = outer() * TEAMS + thread() / TEAM;
+    const uint row = thread() % ROW_LANES, slice = thread() % TEAM / ROW_LANES, units = ceil_div(p.width, UNIT);
+    const uint64_t strip = strip_at(has(team, gate_shift) ? p.gate : p.matrix, min(team >> gate_shift, (p.rows - 1) / STRIP_ROWS), units);
 
-    // The first weights are on their way while the activations are staged.
+    // A thread's next weights are always on their way, the first while the activations are prepared.
     Unit w[ROWS], ahead[ROWS];
-    UNROLL for (uint i = 0; i < ROWS && LOADS_AHEAD; i++) {
-        ahead[i] = fetch_unit(strip, units, min(unit, units - 1), row + i * ROW_LANES);
-    }
+    UNROLL for (uint i = 0; i < ROWS; i++) ahead[i] = fetch_unit(strip, units, min(slice, units - 1), row + i * ROW_LANES);
     float factor = 1;
-    block = prepared_block(inner());
     if (IS_STAGED) {
         if (IS_QUANTIZED)
             prepare_quantized(p.x, 0, 0, padded_octets());
@@ -158,30 +181,23 @@ void main() {
         UNROLL for (uint i = 0; i < ROWS; i++) sums[token][i] = 0;
     }
 
-    ROLLED for (; unit < units; unit += slices) {
-
+    ROLLED for (uint first = 0; first < units; first += SLICES) {
+        const uint unit = first + slice;
+        if (!IS_STAGED) stage_round(first, units);
         UNROLL for (uint i = 0; i < ROWS; i++) {
-            if (LOADS_AHEAD) w[i] = ahead[i];
-            if (!LOADS_AHEAD)
-                w[i] = fetch_unit(strip, units, unit, row + i * ROW_LANES);
-            else if (unit + slices < units)
-                ahead[i] = fetch_unit(strip, units, unit + slices, row + i * ROW_LANES);
+            w[i] = ahead[i];
+            if (unit + SLICES < units) ahead[i] = fetch_unit(strip, units, unit + SLICES, row + i * ROW_LANES);
         }
-        if (IS_QUANTIZED)
-            add_quantized(w, unit);
-        else
-            add_floats(w, unit);
+        if (unit < units && IS_QUANTIZED) add_quantized(w, unit);
+        if (unit < units && !IS_QUANTIZED) add_floats(w, unit);
     }
 
-    ROLLED for (uint first = 0; first < TOKENS; first += ROUND_TOKENS) {
-        if (first > 0) barrier();
-        UNROLL for (uint token = 0; token < TOKENS; token++) {
-            UNROLL for (uint i = 0; i < ROWS; i++) {
-                if (token < ROUND_TOKENS) slice_sums[(token * ROWS + i) * THREADS + thread()] = sums[token][i];
-                if (token + ROUND_TOKENS < TOKENS) sums[token][i] = sums[(token + ROUND_TOKENS) % TOKENS][i];
-            }
+    barrier();
+    UNROLL for (uint token = 0; token < TOKENS; token++) {
+        UNROLL for (uint i = 0; i < ROWS; i++) {
+            staged[sums_index(token, thread() / TEAM, row + i * ROW_LANES) + slice / 4][slice % 4] = BITS(sums[token][i]);
         }
-        barrier();
-        write_outputs(inner() * TOKENS + first, factor);
     }
+    barrier();
+    write_outputs(gate_shift, factor);
 }

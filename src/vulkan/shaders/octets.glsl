@@ -33,20 +33,21 @@ Octet lift(Octet x) {
     return x;
 }
 
-Raw shift_in(uint type, Raw raw, uint bits) {
-    return Raw(shift_in(type, raw.low, type == F32 ? raw.high.x : bits), uvec4(raw.high.yzw, bits));
+bool is_one_piece(uint64_t address, int count) {
+    return has(FORM, IS_REGULAR) ? count > 0 : count >= 8 && address % VECTOR_BYTES == 0;
 }
 
 // Reads `count` elements if that is under eight, and gives zeros for the rest.
 Raw fetch(uint type, uint64_t address, int count) {
     Raw raw = Raw(uvec4(0), uvec4(0));
-    if (count >= 8 && address % VECTOR_BYTES == 0) {
+    if (is_one_piece(address, count)) {
         raw.low = load_vector(address);
         if (type == F32) raw.high = load_vector(address + VECTOR_BYTES);
-        return raw;
-    }
-    ROLLED for (int i = 0; i < 8 && count > 0; i++) {
-        raw = shift_in(type, raw, i < count ? load_bits(type, address + i * bytes_of(type)) : 0);
+    } else if (!has(FORM, IS_REGULAR)) {
+        ROLLED for (int i = min(count, 8) - 1; i >= 0; i--) {
+            const uint bits = load_bits(type, address + i * bytes_of(type));
+            raw = Raw(push_in(type, raw.low, bits), uvec4(raw.low.w, raw.high.xyz));
+        }
     }
     return raw;
 }
@@ -69,17 +70,18 @@ Raw encode_as(uint type, Octet x) {
 Raw encode(uint type, Octet x) {
     RARELY if (type == F16) return encode_as(F16, x);
     RARELY if (type == BF16) return encode_as(BF16, x);
-    return Raw(BITS(x.low), BITS(x.high));
+    return Raw(stored_bits(x.low), stored_bits(x.high));
 }
 
 void store(uint type, uint64_t address, int count, Raw raw) {
-    if (count >= 8 && address % VECTOR_BYTES == 0) {
+    if (is_one_piece(address, count)) {
         store_vector(address, raw.low);
         if (type == F32) store_vector(address + VECTOR_BYTES, raw.high);
-        return;
-    }
-    ROLLED for (int i = 0; i < min(count, 8); i++, raw = shift_in(type, raw, 0)) {
-        store_bits(type, address + i * bytes_of(type), raw.low.x);
+    } else if (!has(FORM, IS_REGULAR)) {
+        ROLLED for (int i = 0; i < min(count, 8); i++) {
+            store_bits(type, address + i * bytes_of(type), raw.low.x);
+            raw = Raw(shift_in(type, raw.low, raw.high.x), raw.high.yzww);
+        }
     }
 }
 

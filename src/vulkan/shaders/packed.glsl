@@ -13,6 +13,7 @@ struct Unit {
     uvec4 low[4], high;
     uvec2 own;
     uint shared_scales;
+    uint half_shift; // a lone f16 is loaded with its neighbour, since widening it would wait for it
 };
 
 uint64_t strip_at(uint64_t matrix, uint strip, uint units) {
@@ -23,16 +24,17 @@ uint64_t strip_at(uint64_t matrix, uint strip, uint units) {
 Unit fetch_unit(uint64_t strip, uint units, uint unit, uint row) {
     const uint64_t record = strip + unit * RECORD;
     Unit u;
+    u.half_shift = row % 2 * 16;
     UNROLL for (uint i = 0; i < LOW_BITS / 2; i++) u.low[i] = load_vector(record + row * VECTOR_BYTES + i * PLANE);
     const uint64_t high = record + row * 8 * HIGH_BITS + LOW_BITS / 2 * PLANE;
     if (HIGH_BITS == 1) u.high.xy = load_pair(high);
     if (HIGH_BITS == 2) u.high = load_vector(high);
     const uint64_t own = record + row * OWN + (RECORD - STRIP_ROWS * OWN);
-    if (OWN == 2) u.own.x = load_short(own);
+    if (OWN == 2) u.own.x = load_word(own & ~3UL);
     if (OWN == 4) u.own.x = load_word(own);
     if (OWN == 8) u.own = load_pair(own);
     const uint64_t common_to_four = strip + (units * RECORD + (unit / 4 * STRIP_ROWS + row) * SHARED);
-    if (SHARED == 2) u.shared_scales = load_short(common_to_four);
+    if (SHARED == 2) u.shared_scales = load_word(common_to_four & ~3UL);
     if (SHARED == 4) u.shared_scales = load_word(common_to_four);
     return u;
 }
@@ -58,11 +60,11 @@ struct Scales {
 Scales scales_of(Unit u, uint group) {
     Scales s = Scales(0, 0, ivec2(1), ivec2(1));
     const int at = 16 * int(group);
-    if (SCALES == UNIT_F16) s.scale = from_half(u.own.x);
+    if (SCALES == UNIT_F16) s.scale = from_half(u.own.x >> u.half_shift);
     if (SCALES == UNIT_F32) s.scale = FLOAT(u.own.x);
     if (SCALES == GROUP_SCALES) s.scale = from_halves(u.own.x)[group];
     if (SCALES == GROUP_ADDENDS) s.scale = from_halves(u.own[group]).x, s.minimum = -from_halves(u.own[group]).y;
-    if (SHARED > 0) s.scale = from_half(u.shared_scales);
+    if (SHARED > 0) s.scale = from_half(u.shared_scales >> (SHARED == 2 ? u.half_shift : 0));
     if (SHARED == 4) s.minimum = from_halves(u.shared_scales).y;
     if (SCALES == HALF_FACTORS) s.factors = ivec2(bitfieldExtract(int(u.own.x), at, 8), bitfieldExtract(int(u.own.x), at + 8, 8));
     if (SCALES == GROUP_FACTORS) s.scale *= float(field(u.own.x, at, 8)), s.minimum *= float(field(u.own.x, at + 8, 8));

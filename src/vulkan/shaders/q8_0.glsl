@@ -15,23 +15,23 @@ uint to_codes(vec4 x) {
 // The block's four threads call this together. A block under 2^-100 has the f16 scale 0, so its codes
 // matter only if they are stored.
 Quarter quantize(Octet x, bool is_stored) {
-    uint largest = lanes_max(largest_magnitude(x), 4);
+    const uint largest = lanes_max(largest_magnitude(x), 4);
     const bool is_tiny = largest < power_bits(-100);
     float scale = divide(FLOAT(largest), 127);
-    const uint scale_bits = is_tiny ? 0 : to_half(scale) & 0xffff;
-    if (largest >= INFINITY_BITS || scale_bits >= 0x7c00) return Quarter(uvec2(0), NAN_SCALE);
-    RARELY if (is_tiny) {
-        if (!is_stored) return Quarter(uvec2(0), 0);
+    uint scale_bits = mix(to_half(scale) & 0xffff, 0U, is_tiny);
+    const bool is_broken = largest >= INFINITY_BITS || scale_bits >= 0x7c00;
+    bool has_codes = !is_broken && !is_tiny;
+    RARELY if (is_stored && is_tiny) {
         // All is lifted by 2^32, after a subnormal scale is rounded as one.
         const float lifted = lift(FLOAT(largest));
         scale = lifted < 127 * power_of_two(32 - 126)
                     ? float((uint(lifted * power_of_two(149 - 32)) + 63) / 127) * power_of_two(32 - 149)
                     : divide(lifted, 127);
-        if (scale <= power_of_two(32 - 128)) return Quarter(uvec2(0), 0); // its inverse overflows
+        has_codes = scale > power_of_two(32 - 128); // or else its inverse overflows
         x = lift(x);
     }
     x = times(x, divide(1, scale));
-    return Quarter(uvec2(to_codes(x.low), to_codes(x.high)), scale_bits);
+    return Quarter(uvec2(to_codes(x.low), to_codes(x.high)) & -uint(has_codes), mix(scale_bits, NAN_SCALE, is_broken));
 }
 
 // Octet `index` of a row at an even address: a word, and two halves that lie around or after it.
@@ -44,7 +44,7 @@ Quarter load_quarter(uint64_t row, uint index) {
 }
 
 Quarter load_any_quarter(uint64_t row, uint index) {
-    if (row % 2 == 0) return load_quarter(row, index);
+    if (has(FORM, IS_REGULAR) || row % 2 == 0) return load_quarter(row, index);
     const uint64_t block = row + index / 4 * BLOCK_BYTES;
     uint64_t codes = 0;
     ROLLED for (uint i = 0; i < 8; i++) codes |= uint64_t(load_byte(block + (2 + index % 4 * 8 + i))) << 8 * i;
@@ -53,7 +53,7 @@ Quarter load_any_quarter(uint64_t row, uint index) {
 
 void store_quarter(uint64_t row, uint index, Quarter q) {
     const uint64_t block = row + index / 4 * BLOCK_BYTES, codes = block + (2 + index % 4 * 8);
-    RARELY if (row % 2 != 0) {
+    RARELY if (!has(FORM, IS_REGULAR) && row % 2 != 0) {
         ROLLED for (uint i = 0; i < 8; i++) store_byte(codes + i, uint(packUint2x32(q.codes) >> 8 * i));
         if (index % 4 < 2) store_byte(block + index % 4, q.scale >> 8 * (index % 4));
         return;

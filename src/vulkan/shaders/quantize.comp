@@ -11,17 +11,18 @@
 #include "q8_0.glsl"
 
 CONSTANT(0) uint TYPE = F32;
+CONSTANT(1) uint OCTETS = 2; // that a thread has in flight
 PARAMS(quantize_params);
 
 void main() {
     const uint team = 1 << p.team_shift, row = team_number(p.team_shift);
     if (row >= p.rows) return;
-    const uint first = inner() * team * QUANTIZE_OCTETS + team_member(p.team_shift);
-    Raw raw[QUANTIZE_OCTETS];
-    UNROLL for (uint i = 0; i < QUANTIZE_OCTETS; i++) {
+    const uint first = inner() * team * OCTETS + team_member(p.team_shift);
+    Raw raw[OCTETS];
+    UNROLL for (uint i = 0; i < OCTETS; i++) {
         raw[i] = fetch_at(TYPE, after(p.from, row, p.from_stride), first + i * team, p.width);
     }
-    UNROLL for (uint i = 0; i < QUANTIZE_OCTETS; i++) {
+    UNROLL for (uint i = 0; i < OCTETS; i++) {
         write_octet(Q8_0, after(p.to, row, p.to_stride), first + i * team, p.width, decode(TYPE, raw[i]));
     }
 }

@@ -6,20 +6,19 @@ struct Query {
     uint first, end; // of the positions
 };
 
-// `number` counts through tokens, then sequences. False if there is no such query.
+// `number` counts through tokens, then sequences. False if there is no such query. The whole workgroup
+// asks for the same.
 bool find_query(uint number, out Query query) {
-    const uint most = field(p.shape, TOKENS_FIELD), token = number % most;
-    query.sequence = number / most;
-    if (query.sequence >= field(p.options, BATCH_FIELD)) return false;
+    const uint most = field(p.call, TOKENS_FIELD);
+    query.sequence = number;
+    RARELY if (most > 1) query.sequence /= most;
+    if (query.sequence >= field(p.call, BATCH_FIELD)) return false;
     uint length = p.lengths != 0 ? max(int_at(p.lengths, query.sequence), 0) : p.capacity;
-    if (!has(p.options, IS_RING)) length = min(length, p.capacity);
+    if (!has(p.call, IS_RING)) length = min(length, p.capacity);
     const Rows rows = rows_of(query.sequence, most);
-    const uint later = has(p.options, IS_CAUSAL) ? rows.count - 1 - token : 0;
+    const uint token = number - query.sequence * most, count = agreed(rows.count);
     query.row = rows.first + token;
-    query.end = length - min(length, later);
+    query.end = agreed(length - min(length, has(p.call, IS_CAUSAL) ? count - 1 - token : 0));
     query.first = query.end - min(query.end, p.window);
-    return token < rows.count;
+    return token < count;
 }
-
-// How many parts the workspace has room for, for each query.
-uint room_for_parts(uint tile, uint kv_heads) { return most_parts(ceil_div(min(p.window, p.capacity), tile), kv_heads); }

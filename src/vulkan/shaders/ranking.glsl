@@ -10,10 +10,12 @@
 const uint INDEX_BITS = 22, LAST_INDEX = (1 << INDEX_BITS) - 1;
 uint64_t rank_of(uint key, uint index) { return uint64_t(key) << INDEX_BITS | (LAST_INDEX - index); }
 uint index_of(uint64_t rank) { return LAST_INDEX - (uint(rank) & LAST_INDEX); }
-float logit_of(uint64_t rank) { return value_of(uint(rank >> INDEX_BITS)); }
+uint key_in(uint64_t rank) { return uint(rank >> INDEX_BITS); }
+float logit_of(uint64_t rank) { return value_of(key_in(rank)); }
 
 const uint GROUP = GROUP_BYTES / BYTES, GROUP_VECTORS = GROUP_BYTES / VECTOR_BYTES;
-const uint MAX_GATHERED = 2048, MAX_LISTED = 3072, BIN_BITS = 10, BINS = 1 << BIN_BITS;
+CONSTANT(1) uint MAX_GATHERED = 2048;
+const uint MAX_LISTED = MAX_GATHERED + MAX_GATHERED / 2, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
 
 // Keys are like logarithms, so bins that reached down to zero would be coarse. A search begins
 // with the best four octaves.
@@ -23,6 +25,7 @@ const uint64_t WINDOW = 1UL << (25 + INDEX_BITS);
 uint64_t logits, summary;
 uint vocab, groups, tiles;
 float top;
+bool has_softmax; // it has no NaN and no +inf
 
 // Masses are integers, so that no order of adding them changes a bit. The best token has 2^41.
 Scale mass_scale;
@@ -55,67 +58,62 @@ uint64_t gathered(uint i) { return packUint2x32(pool[i]); }
 vec4 tile_at(uint64_t first, uint i) { return FLOAT(load_vector(first + i * VECTOR_BYTES)); }
 uint64_t own_tiles() { return summary + tiles_offset(vocab * BYTES); }
 
-float top_of_tiles(uint64_t first) {
-    uint key = MASK_KEY;
-    for (uint i = thread(); i < tiles; i += THREADS) key = max(key, key_of(tile_at(first, i).x));
-    return value_of(team_max(key, THREADS));
+shared uvec2 tops_of_warps[WARPS];
+
+float top_of_tiles(uint64_t first, out bool is_whole) {
+    uint key = MASK_KEY, broken = 0;
+    ROLLED for (uint i = thread(); i < tiles; i += THREADS) {
+        const vec2 tile = FLOAT(load_pair(first + i * VECTOR_BYTES));
+        key = max(key, key_of_number(BITS(tile.x))), broken = max(broken, magnitude(tile.y));
+    }
+    key = warp_max(key), broken = warp_max(broken);
+    if (lane() == 0) tops_of_warps[warp()] = uvec2(key, broken);
+    barrier();
+    uvec2 all = uvec2(0);
+    UNROLL for (uint i = 0; i < WARPS; i += LANES) all = max(all, tops_of_warps[(i + lane()) % WARPS]);
+    barrier();
+    is_whole = agreed(warp_max(all.y)) < INFINITY_BITS;
+    return value_of(agreed(warp_max(all.x)));
 }
 
 uint64_t mass_of_tile(vec4 tile, bool at_1, Scale scale) {
     return to_mass((at_1 ? tile.z : tile.y) * weight_of(scale, tile.x));
 }
 
-// No row's mass is as great as this, which stands for one with NaN or +inf.
-const uint64_t BROKEN_MASS = ~0UL;
-
 uint64_t mass_of_tiles(uint64_t first, bool at_1, Scale scale) {
     uint64_t mass = 0;
-    uint broken = 0;
-    for (uint i = thread(); i < tiles; i += THREADS) {
-        const vec4 tile = tile_at(first, i);
-        mass += mass_of_tile(tile, at_1, scale), broken |= uint(is_nan(tile.y));
-    }
-    mass = team_sum(mass, THREADS);
-    return team_max(broken, THREADS) != 0 ? BROKEN_MASS : mass;
+    ROLLED for (uint i = thread(); i < tiles; i += THREADS) mass += mass_of_tile(tile_at(first, i), at_1, scale);
+    return agreed(team_sum(mass, THREADS));
 }
 
-float to_sum(uint64_t mass) { return mass == BROKEN_MASS ? NAN : float(mass) * power_of_two(-41); }
+float to_sum(uint64_t mass) { return float(mass) * power_of_two(-41); }
 
 void open_row(uint64_t row_logits, uint64_t row_summary, uint row_vocab) {
     logits = row_logits, summary = row_summary, vocab = row_vocab;
     groups = groups_of(vocab * BYTES), tiles = tiles_of(vocab * BYTES, LANES);
-    top = top_of_tiles(own_tiles());
+    top = top_of_tiles(own_tiles(), has_softmax);
 }
 
 Range from_the_top(uint64_t low) { return Range(low, rank_of(key_of(top), 0), NOTHING); }
 
-Amount trade(Amount a, uint distance) {
-    return Amount(trade(a.count, distance), WITH_MASS ? trade(a.mass, distance) : 0);
-}
+Amount agreed(Amount a) { return Amount(agreed(a.count), WITH_MASS ? agreed(a.mass) : 0); }
 
-// Adds what the earlier lanes have to `before`, and returns the warp's sum.
-Amount scan_lanes(Amount own, inout Amount before) {
-    UNROLL for (uint distance = 1; distance < LANES; distance *= 2) {
-        const Amount other = trade(own, distance);
+// What the earlier threads have between them. A barrier must come between two calls.
+Amount scan(Amount own) {
+    Amount before = NOTHING;
+    UNROLL for (uint bit = 0; bit < LANE_BITS; bit++) {
+        const uint distance = 1 << bit;
+        const Amount other = Amount(trade(own.count, distance), WITH_MASS ? trade(own.mass, distance) : 0);
         if (has(lane(), distance)) before = plus(before, other);
         own = plus(own, other);
     }
-    return own;
-}
-
-// Adds what the earlier threads have to `before`, and returns the workgroup's sum. A barrier must
-// come between two calls.
-Amount scan(Amount own, inout Amount before) {
-    const Amount of_warp = scan_lanes(own, before);
-    if (lane() == 0) of_warps[warp()] = of_warp;
+    if (lane() == 0) of_warps[warp()] = own;
     barrier();
-    Amount earlier = NOTHING, all = NOTHING, unused = NOTHING;
-    for (uint i = lane(); i < WARPS; i += LANES) {
-        all = plus(all, of_warps[i]);
-        if (i < warp()) earlier = plus(earlier, of_warps[i]);
+    Amount earlier = NOTHING;
+    UNROLL for (uint i = 0; i < WARPS; i += LANES) {
+        if (i + lane() < warp()) earlier = plus(earlier, of_warps[i + lane()]);
     }
-    before = plus(before, scan_lanes(earlier, unused));
-    return scan_lanes(all, unused);
+    return plus(before, Amount(warp_sum(earlier.count), WITH_MASS ? warp_sum(earlier.mass) : 0));
 }
 
 // What `locate` walks through.
@@ -130,20 +128,21 @@ Amount amount_at(uint items, uint i, uint64_t low) {
 // The first of `count` items through which the running amount reaches the goal, or else `count`.
 // `above` goes in as the amount before all, and comes out as that before the item.
 uint locate(uint items, uint count, uint64_t low, Amount goal, inout Amount above, out Amount through) {
-    const uint each = ceil_div(count, THREADS), first = thread() * each, end = min(first + each, count);
-    Amount own = NOTHING, before = above;
-    for (uint i = first; i < end; i++) own = plus(own, amount_at(items, i, low));
-    through = plus(above, scan(own, before));
-    if (!reaches(before, goal) && reaches(plus(before, own), goal)) {
-        for (uint i = first; i < end && !reaches(before, goal); i++) {
-            found_at = i, found_above = before;
-            found_through = before = plus(before, amount_at(items, i, low));
-        }
+    const uint each = ceil_div(count, THREADS), first = thread() * each;
+    const uint own_count = count % THREADS == 0 ? each : min(count - min(first, count), each);
+    Amount own = NOTHING;
+    for (uint i = 0; i < own_count; i++) own = plus(own, amount_at(items, first + i, low));
+    Amount before = plus(above, scan(own)), after = plus(before, own);
+    if (!reaches(before, goal) && reaches(after, goal)) {
+        uint at = first;
+        while (each > 1 && !reaches(after = plus(before, amount_at(items, at, low)), goal)) before = after, at++;
+        found_at = at, found_above = before, found_through = after;
+    } else if (thread() == THREADS - 1 && !reaches(after, goal)) {
+        found_at = count, found_above = found_through = after;
     }
     barrier();
-    if (!reaches(through, goal)) return count;
-    above = found_above, through = found_through;
-    return found_at;
+    above = agreed(found_above), through = agreed(found_through);
+    return agreed(found_at);
 }
 
 // What a pass does with each rank in its range.
@@ -163,46 +162,80 @@ void keep(uint64_t rank) {
 
 bool is_within(uint64_t rank, Range range) { return rank - range.low <= range.high - range.low; }
 
-// A group ranks as if its maximum were its last token.
-void pass_over_maxima(Range range, uint shift) {
+uint max_of(uvec4 keys) { return max(max(keys.x, keys.y), max(keys.z, keys.w)); }
+
+// A run of groups ranks as if its maximum were its last token.
+uint64_t rank_of_run(uint key, uint end_group) { return rank_of(key, end_group * GROUP - 1); }
+
+// A goal of few tokens needs only the best of every four groups, or of all that a thread has.
+void pass_over_maxima(Range range, uint shift, uint goal) {
+    const bool takes_fours = goal <= groups / 12, takes_one = takes_fours && goal <= THREADS / 3;
+    uint best = 0, best_end = 4;
     for (uint first = 4 * thread(); first < groups; first += 4 * THREADS) {
         const uvec4 keys = load_vector(summary + 4 * first);
+        const uint key = max_of(keys);
+        best_end = mix(best_end, first + 4, key > best), best = max(best, key);
+        if (takes_one || key < key_in(range.low)) continue;
         UNROLL for (uint i = 0; i < 4; i++) {
-            const uint64_t rank = rank_of(keys[i], (first + i) * GROUP + GROUP - 1);
-            if (first + i < groups && is_within(rank, range)) tally(rank, range, shift);
+            const uint64_t rank = rank_of_run(takes_fours ? key : keys[i], first + i + 1);
+            if ((i == 3 || !takes_fours) && is_within(rank, range)) tally(rank, range, shift);
         }
     }
+    if (takes_one && best > 0 && is_within(rank_of_run(best, best_end), range)) tally(rank_of_run(best, best_end), range, shift);
 }
 
 // Later passes over the tokens see all from `low` up. If the groups are too many, they see all.
+uint list_count;
+
 void list_groups(uint64_t low) {
     if (thread() == 0) listed_count = 0;
     barrier();
     for (uint first = 4 * thread(); first < groups; first += 4 * THREADS) {
         const uvec4 keys = load_vector(summary + 4 * first);
-        UNROLL for (uint i = 0; i < 4; i++) {
-            if (first + i >= groups || rank_of(keys[i], (first + i) * GROUP) < low) continue;
-            const uint place = atomicAdd(listed_count, 1);
-            if (place < MAX_LISTED) listed[place] = first + i;
-        }
+        if (max_of(keys) < key_in(low)) continue;
+        uint wanted = 0;
+        UNROLL for (uint i = 0; i < 4; i++) wanted |= uint(rank_of(keys[i], (first + i) * GROUP) >= low) << i;
+        for (uint place = atomicAdd(listed_count, bitCount(wanted)); wanted != 0 && place < MAX_LISTED; wanted &= wanted - 1)
+            listed[place++] = first + findLSB(wanted);
     }
     barrier();
+    list_count = agreed(listed_count);
+}
+
+// Few of a vector's elements are in the range, so a thread finds those first, and goes through them.
+void visit(uvec4 v, uint first, Range range, uint shift, bool keeps) {
+    uint keys[8], wanted = 0;
+    UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
+        keys[i] = key_of(element(v, i));
+        wanted |= uint(keys[i] - key_in(range.low) <= key_in(range.high) - key_in(range.low)) << i;
+    }
+    for (; wanted != 0; wanted &= wanted - 1) {
+        const uint which = findLSB(wanted);
+        uint key = keys[0];
+        UNROLL for (uint i = 1; i < PER_VECTOR; i++) key = mix(key, keys[i], i == which);
+        const uint64_t rank = rank_of(key, first + which);
+        if (first + which >= vocab || !is_within(rank, range)) continue;
+        if (keeps)
+            keep(rank);
+        else
+            tally(rank, range, shift);
+    }
 }
 
 void pass_over_tokens(Range range, uint shift, bool keeps) {
-    const bool is_listed = listed_count <= MAX_LISTED;
-    const uint count = (is_listed ? listed_count : groups) * GROUP_VECTORS;
-    for (uint at = thread(); at < count; at += THREADS) {
-        const uint group = is_listed ? listed[at / GROUP_VECTORS] : at / GROUP_VECTORS;
-        const uint first = group * GROUP + at % GROUP_VECTORS * PER_VECTOR;
-        const uvec4 v = load_logits(logits, int(first), int(vocab));
-        UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
-            const uint64_t rank = rank_of(key_of(element(v, i)), first + i);
-            if (first + i >= vocab || !is_within(rank, range)) continue;
-            if (keeps)
-                keep(rank);
-            else
-                tally(rank, range, shift);
+    const uint IN_FLIGHT = 2;
+    const bool is_listed = list_count <= MAX_LISTED;
+    const uint count = (is_listed ? list_count : groups) * GROUP_VECTORS;
+    ROLLED for (uint start = thread(); start < count; start += IN_FLIGHT * THREADS) {
+        uvec4 v[IN_FLIGHT];
+        uint firsts[IN_FLIGHT];
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+            const uint at = min(start + i * THREADS, count - 1), place = at / GROUP_VECTORS;
+            firsts[i] = (is_listed ? listed[place] : place) * GROUP + at % GROUP_VECTORS * PER_VECTOR;
+            v[i] = load_logits(logits, int(firsts[i]), int(vocab));
+        }
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+            if (start + i * THREADS < count) visit(v[i], firsts[i], range, shift, keeps);
         }
     }
 }
@@ -216,17 +249,16 @@ bool search(bool over_tokens, inout Range range, Amount goal, uint most_within, 
     for (;;) {
         const uint shift = uint(max(top_bit(range.high - range.low) + 1 - int(BIN_BITS), 0));
         barrier();
-        for (uint i = thread(); i < (WITH_MASS ? 2 * BINS : BINS); i += THREADS) pool[i] = uvec2(0);
+        for (uint i = 0; i < (WITH_MASS ? 2 * BINS : BINS); i += THREADS) pool[i + thread()] = uvec2(0);
         barrier();
         if (over_tokens)
             pass_over_tokens(range, shift, false);
         else
-            pass_over_maxima(range, shift);
+            pass_over_maxima(range, shift, goal.count);
         barrier();
         Amount through;
         const uint bin = locate(HISTOGRAM, BINS, 0, goal, range.above, through);
         if (bin == BINS) {
-            range.above = through;
             if (range.low == bottom) return false;
             range.high = range.low - 1, range.low = bottom;
             continue;
@@ -244,35 +276,69 @@ uint gather(Range range) {
     barrier();
     pass_over_tokens(range, 0, true);
     barrier();
-    return gathered_count;
+    return agreed(gathered_count);
 }
 
-// Best first. A few count their betters; more go through a bitonic network, whose every exchange
-// points the same way, so that the count need not be a power of two.
+// A step of the network within a warp. Of two lanes that differ by `flip`, the better goes to the one
+// without `bit`.
+uint64_t exchange_near(uint64_t rank, uint flip, uint bit) {
+    const uint64_t other = trade(rank, flip);
+    return mix(rank, other, (other > rank) != has(lane(), bit));
+}
+
+void exchange_far(uint count, uint bit, uint flip) {
+    for (uint pair = thread(), a; (a = 2 * pair - (pair & (bit - 1))) < count; pair += THREADS) {
+        const uvec2 at_a = pool[a], at_b = pool[a ^ flip];
+        if ((a ^ flip) < count && packUint2x32(at_a) < packUint2x32(at_b)) pool[a] = at_b, pool[a ^ flip] = at_a;
+    }
+    barrier();
+}
+
+// Each run of a warp's length.
+void sort_runs(uint count) {
+    for (uint start = 0; start < count; start += THREADS) {
+        const uint i = start + thread();
+        uint64_t rank = i < count ? gathered(i) : 0;
+        UNROLL for (uint size = 0; size < LANE_BITS; size++) {
+            UNROLL for (uint down = 0; down < LANE_BITS; down++) {
+                const uint bit = 1 << size >> down;
+                if (bit > 0) rank = exchange_near(rank, down == 0 ? 2 * bit - 1 : bit, bit);
+            }
+        }
+        if (i < count) pool[i] = unpackUint2x32(rank);
+    }
+    barrier();
+}
+
+// Best first. A few count their betters. More go through a bitonic network whose every exchange points
+// the same way, so that the count need not be a power of two.
 void sort_gathered(uint count) {
-    const uint FEW = min(THREADS, 128);
-    if (count <= FEW) {
-        const uint sharers = THREADS / FEW, own = thread() / sharers;
+    if (count <= min(THREADS, 128)) {
+        const uint sharers = THREADS > 128 ? THREADS / 128 : 1, own = thread() / sharers;
         const uint64_t rank = gathered(own);
         uint betters = 0;
-        for (uint i = thread() % sharers; i < count && own < count; i += sharers) betters += uint(gathered(i) > rank);
-        for (uint distance = 1; distance < sharers; distance *= 2) betters += trade(betters, distance);
+        for (uint start = 0; start < count && own < count; start += 8 * sharers) {
+            UNROLL for (uint i = 0; i < 8; i++) {
+                const uint other = start + i * sharers + thread() % sharers;
+                betters += uint(other < count) & uint(gathered(other) > rank);
+            }
+        }
+        betters = lanes_sum(betters, sharers);
         barrier();
         if (own < count && thread() % sharers == 0) pool[betters] = unpackUint2x32(rank);
         barrier();
         return;
     }
-    const uint pairs = 1 << findMSB(count - 1);
-    for (uint size = 1; size <= pairs; size *= 2) {
-        for (uint step = size; step > 0; step /= 2) {
-            for (uint pair = thread(); pair < pairs; pair += THREADS) {
-                const uint a = 2 * pair - (pair & (step - 1)), b = a ^ (step == size ? 2 * step - 1 : step);
-                if (b >= count) continue;
-                const uvec2 at_a = pool[a], at_b = pool[b];
-                if (packUint2x32(at_a) < packUint2x32(at_b)) pool[a] = at_b, pool[b] = at_a;
-            }
-            barrier();
+    sort_runs(count);
+    for (uint size = 2 * LANES; size < 2 * count; size *= 2) {
+        for (uint step = size / 2; step >= LANES; step /= 2) exchange_far(count, step, 2 * step == size ? size - 1 : step);
+        for (uint start = 0; start < count; start += THREADS) {
+            const uint i = start + thread();
+            uint64_t rank = i < count ? gathered(i) : 0;
+            UNROLL for (uint bit = LANE_BITS; bit > 0; bit--) rank = exchange_near(rank, 1 << bit - 1, 1 << bit - 1);
+            if (i < count) pool[i] = unpackUint2x32(rank);
         }
+        barrier();
     }
 }
 

@@ -8,17 +8,21 @@
 #include "teams.glsl"
 
 CONSTANT(0) uint SLOTS = 8; // experts of a lane
-CONSTANT(1) bool IS_PLAIN = true; // no bias and no groups, so logits alone rank
 PARAMS(route_params);
+
+#define TYPE field(OPTIONS, TYPE_FIELD)
+#define SCORE field(OPTIONS, SCORE_FIELD)
+#define K field(OPTIONS, K_FIELD)
+#define EXPERTS field(OPTIONS, EXPERTS_FIELD)
 
 const uint SOFTMAX = 0, SIGMOID = 1; // tks_score_function
 const uint OUT = 0;                  // the key of an expert that cannot be chosen
-const uint EXPERTS = SLOTS * LANES, MAX_K = 32;
+const uint ROOM = SLOTS * LANES, MAX_K = 32;
 
 // A warp's experts. Then each group's first holds the group's key.
-shared uint ranked[IS_PLAIN ? 1 : ROUTE_WARPS * EXPERTS];
+shared uint ranked[ROUTE_WARPS * ROOM];
 
-float top, total; // of the softmax
+float top, inverse_total; // of the softmax
 
 uint expert_of(uint slot) { return slot * LANES + lane(); }
 
@@ -26,9 +30,10 @@ void wait_for_warp() { subgroupMemoryBarrierShared(), subgroupBarrier(); }
 
 // log(1 + e) / e for e up to 1, by the series of atanh, since a driver's log is loose near 1.
 float log1p_over(float e) {
-    const float r = 1 / (2 + e), z = e * r * (e * r);
+    const float r = reciprocal(2 + e), z = e * r * (e * r);
+    const float TERMS[] = {1.0, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11, 1.0 / 13};
     float sum = 1.0 / 15;
-    UNROLL for (int n = 13; n > 0; n -= 2) sum = fma(sum, z, 1.0 / n);
+    UNROLL for (int n = 6; n >= 0; n--) sum = fma(sum, z, TERMS[n]);
     return 2 * r * sum;
 }
 
@@ -38,23 +43,23 @@ struct Score {
 };
 
 Score score_of(float logit) {
-    if (p.score == SOFTMAX) return Score(1 / total, logit);
-    const float small = exp_or_nan(-abs(logit));
-    if (p.score == SIGMOID) return Score(1 / (1 + small), min(logit, 0));
-    const float factor = logit > 0 ? fma(small, log1p_over(small), logit) : log1p_over(small);
-    return Score(sqrt(factor), min(logit, 0) / 2);
+    if (SCORE == SOFTMAX) return Score(inverse_total, logit);
+    const float small = exp2(-abs(logit) * LOG2_E);
+    if (SCORE == SIGMOID) return Score(reciprocal(1 + small), min(logit, 0));
+    const float ratio = log1p_over(small), factor = mix(ratio, fma(small, ratio, logit), logit > 0);
+    return Score(sqrt(factor), min(logit, 0) * 0.5);
 }
 
 float value_of(Score score, float against) {
-    return is_masked(score.exponent) ? 0 : score.factor * exp_or_nan(score.exponent - against);
+    return mix(score.factor * exp2((score.exponent - against) * LOG2_E), 0.0, is_masked(score.exponent));
 }
 
-float plain_score(float logit) { return is_nan(logit) ? NAN : value_of(score_of(logit), p.score == SOFTMAX ? top : 0); }
+float plain_score(float logit) { return mix(value_of(score_of(logit), SCORE == SOFTMAX ? top : 0), NAN, is_nan(logit)); }
 
 // Takes the experts of the other groups out. Neighbouring lanes share a group where those are few.
 void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
-    const uint experts = warp() * EXPERTS, size = p.experts / p.groups;
-    const bool sums_scores = p.sums_two != 0 && p.bias == 0;
+    const uint experts = warp() * ROOM, size = EXPERTS / p.groups;
+    const bool sums_scores = has(OPTIONS, SUMS_TWO) && !has(OPTIONS, HAS_BIAS);
     UNROLL for (uint i = 0; i < SLOTS; i++) {
         ranked[experts + expert_of(i)] = sums_scores ? key_of(plain_score(logits[i])) : keys[i];
     }
@@ -72,7 +77,7 @@ void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
             second = max(max(second, trade(second, distance)), min(best, other)), best = max(best, other);
         }
         wait_for_warp();
-        if (group < p.groups) ranked[experts + group * size] = p.sums_two != 0 ? key_of(value_of(best) + value_of(second)) : best;
+        if (group < p.groups) ranked[experts + group * size] = has(OPTIONS, SUMS_TWO) ? key_of(value_of(best) + value_of(second)) : best;
     }
     wait_for_warp();
     // A group that stays is marked OUT, since it leaves the race.
@@ -99,66 +104,67 @@ void main() {
     float logits[SLOTS], biases[SLOTS];
     uint keys[SLOTS], best = OUT;
     UNROLL for (uint i = 0; i < SLOTS; i++) {
-        const uint expert = min(expert_of(i), p.experts - 1);
-        keys[i] = load_bits(p.type, row + expert * bytes_of(p.type));
-        if (!IS_PLAIN) biases[i] = p.bias != 0 ? float_at(p.bias, expert) : 0;
+        const uint expert = min(expert_of(i), EXPERTS - 1);
+        keys[i] = load_bits(TYPE, row + expert * bytes_of(TYPE));
+        if (has(OPTIONS, HAS_BIAS)) biases[i] = float_at(p.bias, expert);
     }
     UNROLL for (uint i = 0; i < SLOTS; i++) {
-        const bool is_there = expert_of(i) < p.experts;
-        logits[i] = !is_there ? MASKED : p.type == F32 ? FLOAT(keys[i]) : widen(p.type, keys[i]).x;
-        keys[i] = is_there ? key_of(logits[i]) : OUT;
-        best = max(best, is_finite(logits[i]) || is_masked(logits[i]) ? keys[i] : BROKEN_KEY);
+        const bool is_there = expert_of(i) < EXPERTS;
+        logits[i] = mix(MASKED, TYPE == F32 ? FLOAT(keys[i]) : widen(TYPE, keys[i]).x, is_there);
+        keys[i] = mix(OUT, key_of(logits[i]), is_there);
+        best = max(best, mix(keys[i], BROKEN_KEY, is_nan(logits[i])));
     }
     best = warp_max(best);
-    const bool is_broken = best == BROKEN_KEY;
-    top = best == MASK_KEY ? 0 : value_of(best), total = 1;
-    if (p.score == SOFTMAX && (!IS_PLAIN || p.renormalizes == 0)) {
+    const bool is_broken = best >= key_of(FLOAT(INFINITY_BITS));
+    top = best == MASK_KEY ? 0 : value_of(best), inverse_total = 1;
+    if (SCORE == SOFTMAX && (has(OPTIONS, HAS_BIAS | HAS_GROUPS) || !has(OPTIONS, RENORMALIZES))) {
         float sum = 0;
         UNROLL for (uint i = 0; i < SLOTS; i++) sum += exp2((logits[i] - top) * LOG2_E);
-        total = is_broken ? NAN : max(warp_sum(sum), 1);
+        inverse_total = mix(reciprocal(max(warp_sum(sum), 1)), NAN, is_broken);
     }
-    if (!IS_PLAIN && p.bias != 0) {
+    if (has(OPTIONS, HAS_BIAS)) {
         UNROLL for (uint i = 0; i < SLOTS; i++) {
-            const float score = is_nan(total) ? NAN : plain_score(logits[i]);
-            if (keys[i] != OUT) keys[i] = key_of(score + biases[i]);
+            const float score = mix(plain_score(logits[i]), NAN, is_nan(inverse_total));
+            keys[i] = mix(OUT, key_of(score + biases[i]), expert_of(i) < EXPERTS);
         }
     }
-    if (!IS_PLAIN && p.groups > 1) keep_best_groups(keys, logits);
+    if (has(OPTIONS, HAS_GROUPS)) keep_best_groups(keys, logits);
 
     // Choice `place` ends up in lane place % LANES.
     const uint HELD = MAX_K / LANES;
     uint chosen[HELD];
-    float chosen_logits[HELD];
+    uint chosen_keys[HELD];
     UNROLL for (uint h = 0; h < HELD; h++) {
-        chosen[h] = 0, chosen_logits[h] = MASKED;
-        for (uint place = 0; place < LANES && h * LANES + place < p.k; place++) {
+        chosen[h] = 0, chosen_keys[h] = MASK_KEY;
+        for (uint place = 0; h * LANES + place < min(K, (h + 1) * LANES); place++) {
             uint own = OUT, slot = 0;
             UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
             const uint key = warp_max(own);
             UNROLL for (int i = int(SLOTS) - 1; i >= 0; i--) slot = keys[i] == own ? i : slot;
-            const uint expert = ~warp_max(own == key ? ~expert_of(slot) : 0);
+            const uint expert = ~warp_max(mix(0U, ~expert_of(slot), own == key));
             UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = expert_of(i) == expert ? OUT : keys[i];
-            if (place == lane()) chosen[h] = expert, chosen_logits[h] = value_of(key);
+            if (place == lane()) chosen[h] = expert, chosen_keys[h] = key;
         }
     }
 
     Score scores[HELD];
     uint highest = MASK_KEY;
     UNROLL for (uint h = 0; h < HELD; h++) {
-        if (!IS_PLAIN && h * LANES + lane() < p.k) chosen_logits[h] = load_float(p.type, row + chosen[h] * bytes_of(p.type));
-        scores[h] = score_of(chosen_logits[h]);
+        float logit = value_of(chosen_keys[h]);
+        if (has(OPTIONS, HAS_BIAS) && h * LANES + lane() < K) logit = load_float(TYPE, row + chosen[h] * bytes_of(TYPE));
+        scores[h] = score_of(logit);
         highest = max(highest, key_of(scores[h].exponent));
     }
-    const float against = p.renormalizes != 0 ? value_of(warp_max(highest)) : p.score == SOFTMAX ? top : 0;
+    const float against = has(OPTIONS, RENORMALIZES) ? value_of(warp_max(highest)) : SCORE == SOFTMAX ? top : 0;
     float weights[HELD], sum = 0;
     UNROLL for (uint h = 0; h < HELD; h++) sum += weights[h] = value_of(scores[h], against);
-    const float factor = p.renormalizes != 0 ? inverse_of_sum(warp_sum(sum)) : 1;
+    const float factor = has(OPTIONS, RENORMALIZES) ? inverse_of_sum(warp_sum(sum)) : 1;
     UNROLL for (uint h = 0; h < HELD; h++) {
         const uint place = h * LANES + lane();
-        if (place >= p.k) continue;
+        if (place >= K) return;
         float weight = is_broken ? NAN : weights[h] * factor * p.scale;
         if (p.expert_scales != 0) weight *= float_at(p.expert_scales, chosen[h]);
-        set_int(after(p.indices, token, 4 * p.k), place, int(chosen[h]));
-        set_float(after(p.weights, token, 4 * p.k), place, weight);
+        set_int(after(p.indices, token, 4 * K), place, int(chosen[h]));
+        set_float(after(p.weights, token, 4 * K), place, weight);
     }
 }

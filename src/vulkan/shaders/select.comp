@@ -20,9 +20,11 @@ void select_best() {
     if (groups > p.k) search(false, range, Amount(p.k, 0), 1, slack_for(p.k));
     range = from_the_top(range.low);
     list_groups(range.low);
-    uint count;
-    while ((count = gather(from_the_top(range.low))) > MAX_GATHERED)
+    uint count = gather(range);
+    RARELY if (count > MAX_GATHERED) {
         search(true, range, Amount(p.k, 0), 1, MAX_GATHERED);
+        count = gather(from_the_top(range.low));
+    }
     sort_gathered(count);
 }
 
@@ -32,7 +34,7 @@ void main() {
     open_row(after(p.logits, row, p.stride), after(p.summaries, row, summary_bytes(p.vocab * BYTES, LANES)), p.vocab);
     const Scale scale = scale_of(top, inverse_of(temperature));
     float sum = to_sum(mass_of_tiles(own_tiles(), false, scale));
-    if (!is_temperature(temperature)) sum = NAN;
+    if (!has_softmax || !is_temperature(temperature)) sum = NAN;
     select_best();
 
     if (thread() == 0) {
@@ -42,11 +44,11 @@ void main() {
     }
     if (p.renormalizes != 0) {
         uint64_t kept = 0;
-        for (uint i = thread(); i < p.k; i += THREADS) kept += to_mass(weight_of(scale, logit_of(gathered(i))));
+        ROLLED for (uint i = thread(); i < p.k; i += THREADS) kept += to_mass(weight_of(scale, logit_of(gathered(i))));
         kept = team_sum(kept, THREADS);
         if (!is_nan(sum)) sum = to_sum(kept);
     }
-    for (uint i = thread(); i < p.k; i += THREADS) {
+    ROLLED for (uint i = thread(); i < p.k; i += THREADS) {
         const uint64_t rank = gathered(i);
         const uint at = row * p.k + i, index = index_of(rank);
         set_int(p.indices, at, int(index));

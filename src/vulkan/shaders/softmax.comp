@@ -13,13 +13,13 @@
 
 CONSTANT(1) uint VECTORS = 4; // that a thread holds
 CONSTANT(2) uint STAGE = SOFTMAX_WHOLE;
+CONSTANT(3) uint TEAM = 256;
 PARAMS(softmax_params);
 
 uvec4 held[VECTORS];
-uint team;
 int first; // the index of the thread's first element, which may lie before the row
 
-int index_of(uint vector) { return first + int(vector * team * PER_VECTOR); }
+int index_of(uint vector) { return first + int(vector * TEAM * PER_VECTOR); }
 
 struct Totals {
     float top, sum;
@@ -47,24 +47,30 @@ Totals measure(float inverse_temperature) {
     UNROLL for (uint v = 0; v < VECTORS; v++) {
         UNROLL for (uint i = 0; i < PER_VECTOR; i++) note(seen, element(held[v], i));
     }
-    const uint key = team_max(is_broken(seen) ? BROKEN_KEY : top_key(seen), team);
+    const uint key = team_max(is_broken(seen) ? BROKEN_KEY : top_key(seen), TEAM);
     const Scale scale = scale_of(value_of(key), inverse_temperature);
     uint64_t sum;
     RARELY if (scale.lifts) sum = sum_weights(scale, true);
     else sum = sum_weights(scale, false);
-    sum = team_sum(sum, team);
+    sum = team_sum(sum, TEAM);
     return key == BROKEN_KEY ? Totals(0, NAN) : Totals(value_of(key), float(sum) * power_of_two(-45));
 }
 
+shared vec2 of_tiles[SOFTMAX_ROW_TILES];
+
+vec2 tile_totals(uint64_t totals, uint i) { return STAGE == SOFTMAX_ROW ? of_tiles[i] : FLOAT(load_pair(totals + 8 * i)); }
+
 Totals join(uint64_t totals, uint count, float inverse_temperature) {
     uint key = MASK_KEY;
-    for (uint i = thread(); i < count; i += THREADS) key = max(key, key_of(float_at(totals, 2 * i)));
-    const float top = value_of(team_max(key, THREADS));
+    for (uint i = thread() % TEAM; i < count; i += TEAM) key = max(key, key_of(tile_totals(totals, i).x));
+    const float top = value_of(team_max(key, TEAM));
     const Scale scale = scale_of(top, inverse_temperature);
     float sum = 0;
-    for (uint i = thread(); i < count; i += THREADS)
-        sum += float_at(totals, 2 * i + 1) * weight_of(scale, float_at(totals, 2 * i));
-    return Totals(top, team_sum(sum, THREADS));
+    for (uint i = thread() % TEAM; i < count; i += TEAM) {
+        const vec2 tile = tile_totals(totals, i);
+        sum += tile.y * weight_of(scale, tile.x);
+    }
+    return Totals(top, team_sum(sum, TEAM));
 }
 
 void store(uint64_t row, int index, int width, uvec4 v) {
@@ -73,9 +79,8 @@ void store(uint64_t row, int index, int width, uvec4 v) {
         store_vector(address, v);
         return;
     }
-    if (index >= width) return;
-    ROLLED for (int i = 0; i < int(PER_VECTOR); i++, v = shift_in(TYPE, v, 0)) {
-        if (index + i >= 0 && index + i < width) store_bits(TYPE, address + i * BYTES, v.x);
+    ROLLED for (int i = 0; i < min(width - index, int(PER_VECTOR)); i++, v = shift_in(TYPE, v, 0)) {
+        if (index + i >= 0) store_bits(TYPE, address + i * BYTES, v.x);
     }
 }
 
@@ -88,7 +93,7 @@ float normalized(Scale scale, float x, float inverse_sum) {
 }
 
 void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
-    const float divisor = as_log ? log_of_sum(sum) : 1 / sum;
+    const float divisor = as_log ? log_of_sum(sum) : reciprocal(sum);
     UNROLL for (uint v = 0; v < VECTORS; v++) {
         float y[8];
         UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
@@ -107,56 +112,88 @@ void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
 
 // For a row that is broken, all masked or lifted. It is read again, an element at a time.
 void write_unusual(uint64_t from, uint64_t to, int length, int width, Scale scale, float sum) {
-    for (uint i = team_member(p.team_shift); i < width; i += team) {
+    for (uint i = thread() % TEAM; i < width; i += TEAM) {
         float y = p.as_log != 0 ? MASKED : 0;
         if (i < length) {
             const float x = load_float(TYPE, after(from, i, BYTES));
-            y = p.as_log == 0 && scale.lifts && !is_nan(sum) ? normalized(scale, lift(x), 1 / sum)
+            y = p.as_log == 0 && scale.lifts && !is_nan(sum) ? normalized(scale, lift(x), reciprocal(sum))
                                                              : probability(scale, sum, x, p.as_log != 0);
         }
         store_float(TYPE, after(to, i, BYTES), y);
     }
 }
 
-void main() {
-    team = 1 << p.team_shift;
-    uint unit = team_number(p.team_shift);
-    const bool is_idle = unit >= p.units;
-    if (is_idle && STAGE != SOFTMAX_WHOLE) return;
-    // The tiles that were measured last are the likeliest to be in the cache still.
-    unit = is_idle ? 0 : STAGE == SOFTMAX_NORMALIZE ? p.units - 1 - unit : unit;
-    const bool is_tile = STAGE == SOFTMAX_MEASURE || STAGE == SOFTMAX_NORMALIZE;
-    const uint row = is_tile ? unit / p.tiles : unit, tile = is_tile ? unit % p.tiles : 0;
+// The team's tile, which may be past the row's end, and then has no width.
+uint64_t from, to;
+int width, length;
+
+void load_tile(uint row, uint tile, bool is_there) {
     const uint start = tile * p.tile_width;
-    const uint64_t from = after(after(p.from, row, p.from_stride), start, BYTES);
-    const uint64_t to = after(after(p.to, row, p.to_stride), start, BYTES);
-    const uint64_t totals = after(p.totals, row, 8 * (p.tiles + 1));
-    const int width = is_idle ? 0 : int(min(p.tile_width, p.width - start));
-    int length = width;
+    from = after(after(p.from, row, p.from_stride), start, BYTES), to = after(after(p.to, row, p.to_stride), start, BYTES);
+    length = width = is_there ? int(min(p.tile_width, p.width - start)) : 0;
     if (p.lengths != 0) length = clamp(max(int_at(p.lengths, row), 0) - int(start), 0, width);
+    first = int(thread() % TEAM * PER_VECTOR - uint(to) % VECTOR_BYTES / BYTES);
+    UNROLL for (uint v = 0; v < VECTORS; v++) held[v] = load_logits(from, index_of(v), length);
+}
 
-    first = int(team_member(p.team_shift) * PER_VECTOR - uint(to) % VECTOR_BYTES / BYTES);
-    UNROLL for (uint v = 0; v < VECTORS && STAGE != SOFTMAX_TOTAL; v++) {
-        held[v] = load_logits(from, index_of(v), length);
-    }
-    const float temperature = FLOAT(setting(p.temperature, p.has_temperatures != 0, row));
-    const float inverse = inverse_of(temperature);
-    const bool is_joined = STAGE == SOFTMAX_NORMALIZE && p.has_total != 0;
-    Totals whole = STAGE == SOFTMAX_WHOLE || STAGE == SOFTMAX_MEASURE
-                       ? measure(inverse)
-                       : join(totals + (is_joined ? 8 * p.tiles : 0), is_joined ? 1 : p.tiles, inverse);
+void write_tile(Totals whole, float temperature) {
+    const Scale scale = scale_of(whole.top, inverse_of(temperature));
     if (!is_temperature(temperature)) whole.sum = NAN;
-
-    if (STAGE == SOFTMAX_MEASURE || STAGE == SOFTMAX_TOTAL) {
-        const uint64_t own = totals + 8 * (STAGE == SOFTMAX_TOTAL ? p.tiles : tile);
-        if (thread() == 0) store_pair(own, BITS(vec2(whole.top, whole.sum)));
-        return;
-    }
-    const Scale scale = scale_of(whole.top, inverse);
     if (is_nan(whole.sum) || whole.sum == 0 || scale.lifts)
         write_unusual(from, to, length, width, scale, whole.sum);
     else if (p.as_log != 0)
         write_usual(to, width, scale, whole.sum, true);
     else
         write_usual(to, width, scale, whole.sum, false);
+}
+
+float temperature_of(uint row) { return FLOAT(setting(p.temperature, p.has_temperatures != 0, row)); }
+
+// The second pass goes backwards: from the tiles still in registers, through those still in the cache.
+void take_row(uint row) {
+    const uint TEAMS = THREADS / TEAM, rounds = ceil_div(p.tiles, TEAMS), spare = rounds * TEAMS - p.tiles;
+    const float temperature = temperature_of(row);
+    ROLLED for (uint round = 0; round < rounds; round++) {
+        const uint tile = round * TEAMS + thread() / TEAM - spare;
+        load_tile(row, tile, tile < p.tiles);
+        const Totals own = measure(inverse_of(temperature));
+        if (thread() % TEAM == 0 && tile < p.tiles) of_tiles[tile] = vec2(own.top, own.sum);
+    }
+    barrier();
+    const Totals whole = join(0, p.tiles, inverse_of(temperature));
+    ROLLED for (uint round = rounds - 1;; round--) {
+        write_tile(whole, temperature);
+        if (round == 0) return;
+        const uint tile = (round - 1) * TEAMS + thread() / TEAM - spare;
+        load_tile(row, tile, tile < p.tiles);
+    }
+}
+
+void main() {
+    const uint unit = STAGE == SOFTMAX_WHOLE ? outer() * (THREADS / TEAM) + thread() / TEAM : outer();
+    if (STAGE == SOFTMAX_WHOLE) {
+        const uint row = min(unit, p.units - 1);
+        load_tile(row, 0, unit < p.units);
+        const float temperature = temperature_of(row);
+        write_tile(measure(inverse_of(temperature)), temperature);
+        return;
+    }
+    if (unit >= p.units) return;
+    if (STAGE == SOFTMAX_ROW) {
+        take_row(unit);
+        return;
+    }
+    // The tiles that were measured last are the likeliest to be in the cache still.
+    const uint number = STAGE == SOFTMAX_NORMALIZE ? p.units - 1 - unit : unit;
+    const uint row = STAGE == SOFTMAX_TOTAL ? unit : number / p.tiles, tile = STAGE == SOFTMAX_TOTAL ? p.tiles : number - row * p.tiles;
+    const uint64_t totals = after(p.totals, row, 8 * (p.tiles + 1));
+    if (STAGE != SOFTMAX_TOTAL) load_tile(row, tile, true);
+    const float temperature = temperature_of(row);
+    const bool is_joined = STAGE == SOFTMAX_NORMALIZE && p.has_total != 0;
+    const Totals whole = STAGE == SOFTMAX_MEASURE ? measure(inverse_of(temperature))
+        : join(totals + (is_joined ? 8 * p.tiles : 0), is_joined ? 1 : p.tiles, inverse_of(temperature));
+    if (STAGE == SOFTMAX_NORMALIZE)
+        write_tile(whole, temperature);
+    else if (thread() == 0)
+        store_pair(totals + 8 * tile, BITS(vec2(whole.top, whole.sum)));
 }

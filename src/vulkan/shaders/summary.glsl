@@ -19,10 +19,11 @@ vec4 summarize(float x[MAX_GROUP], uint count, float inverse_temperature, bool a
             UNROLL for (uint i = 0; i < count; i++) terms[i] = lift(x[i]);
         }
         UNROLL for (uint i = 0; i < count; i++) terms[i] = weight(scale, terms[i]);
-        UNROLL for (uint step = 1; step < count; step *= 2) {
-            UNROLL for (uint i = 0; i < count; i += 2 * step) terms[i] += terms[i + step];
+        vec4 total = vec4(0);
+        UNROLL for (uint i = 0; i < count; i += 8) {
+            total += vec4(terms[i], terms[i + 1], terms[i + 2], terms[i + 3]) + vec4(terms[i + 4], terms[i + 5], terms[i + 6], terms[i + 7]);
         }
-        sums[which] = warp_sum(is_broken(seen) ? NAN : terms[0]);
+        sums[which] = warp_sum(mix((total.x + total.y) + (total.z + total.w), NAN, is_broken(seen)));
     }
     return vec4(top, sums, 0);
 }

@@ -13,8 +13,8 @@ uint64_t trade(uint64_t value, uint distance) {
 
 #define DEFINE_REDUCTION(name, type, combine)                                                      \
     type lanes_##name(type value, uint count) {                                                    \
-        UNROLL for (uint distance = 1; distance < LANES; distance *= 2) {                          \
-            if (distance < count) value = combine(value, trade(value, distance));                  \
+        UNROLL for (uint bit = 0; bit < LANE_BITS; bit++) {                                        \
+            if (1 << bit < count) value = combine(value, trade(value, 1 << bit));                  \
         }                                                                                          \
         return value;                                                                              \
     }                                                                                              \
@@ -34,9 +34,12 @@ uint64_t trade(uint64_t value, uint distance) {
     }
 
 DEFINE_REDUCTION(sum, float, PLUS)
+DEFINE_REDUCTION(sum, uint, PLUS)
 DEFINE_REDUCTION(sum, uint64_t, PLUS)
 DEFINE_REDUCTION(max, uint, max)
 
-// One instruction on some GPUs.
+// On integers, these are one instruction on some GPUs.
 uint warp_max(uint value) { return LANES == SUBGROUP ? subgroupMax(value) : lanes_max(value, LANES); }
+uint warp_sum(uint value) { return LANES == SUBGROUP ? subgroupAdd(value) : lanes_sum(value, LANES); }
 float warp_sum(float value) { return lanes_sum(value, LANES); }
+uint64_t warp_sum(uint64_t value) { return lanes_sum(value, LANES); }
