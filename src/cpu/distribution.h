@@ -15,7 +15,7 @@ enum {
     MAX_SEGMENTS = 256,
     CHAINS = 4, /* independent vectors in flight */
     STEP = CHAINS * LANES,
-    SUM_BLOCK = 8 * STEP /* so that no f32 sum runs over more than 16 terms */
+    SUM_BLOCK = 8 * STEP /* so that no f32 sum runs over more than 16 terms, or 32 with NEON */
 };
 
 /* Part or all of a row: its largest logit, and the sum of exp((x - max) / temperature). */

@@ -47,11 +47,12 @@ enum { LINE_BYTES = 64, BUNDLE = 8 /* vectors that are reduced side by side */ }
 INLINE vf vf_set(float x);
 INLINE vf vf_fma(vf a, vf b, vf c); /* a * b + c, rounded once */
 INLINE vf vf_sqrt(vf x);
+INLINE vf vf_in_register(vf x); /* x, loaded once and not again by each instruction that uses it */
 
-/* In these three, `bound` is never NaN. */
+/* In these three, `bound` is never NaN. A NaN in x may be a signalling one. */
 INLINE vf vf_max(vf x, vf bound);        /* `bound` where x is NaN */
 INLINE vf vf_max_or_nan(vf x, vf bound); /* NaN where x is NaN */
-INLINE vf vf_min(vf x, vf bound);        /* x or `bound` where x is NaN */
+INLINE vf vf_min(vf x, vf bound);        /* NaN or `bound` where x is NaN */
 INLINE vf vf_bits_to_exponent(vf x);     /* the bits, shifted left by 23 */
 INLINE vf vf_subtract_bits(vf a, vf b);  /* the bits, subtracted as integers */
 INLINE uint32_t vf_at_least(vf a, vf b); /* bit i: a[i] >= b[i] */
@@ -122,12 +123,6 @@ INLINE vf load_within(tks_type type, const void *array, int64_t index, int64_t c
 INLINE const void *in_memory(const void *array) {
     __asm__("" : "+r"(array));
     return array;
-}
-
-/* x, loaded once: compilers would read it again for each instruction that uses it. */
-INLINE vf vf_in_register(vf x) {
-    __asm__("" : "+v"(x));
-    return x;
 }
 
 /* The bytes of the lines that hold so many 32-bit words. */

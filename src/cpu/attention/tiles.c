@@ -8,9 +8,13 @@
 enum {
     GROUP = TKS_GROUP,
     MAX_GROUPS = TKS_MAX_HEAD_DIM / GROUP,
-    CHAIN = 32 * LANES, /* columns summed in a row: more could exceed the error budget */
-    EXPAND_QUERIES = 12 /* from here on, tiles would convert a row too many times */
+    TILE_DOTS = REGISTERS / 2, /* that are summed at once, each in a vector of its own */
+    CHAIN = 32 * LANES,        /* columns summed in a row: more could exceed the error budget */
+    EXPAND_QUERIES = 12        /* from here on, tiles would convert a row too many times */
 };
+
+/* One vector on x86, and four with NEON. */
+typedef float tile_dots __attribute__((vector_size(TILE_DOTS * sizeof(float))));
 
 /* A step as the tiles read it. */
 typedef struct source {
@@ -101,7 +105,7 @@ INLINE void dot_columns(tks_type type, int queries, int rows, int vectors, sourc
     for (int r = 0; r < rows; r++) prefetch_columns(type, from, vectors * LANES);
     UNROLL_ALL
     for (int64_t v = 0; v < vectors; v++) {
-        vf keys[LANES];
+        vf keys[TILE_DOTS];
         UNROLL_ALL
         for (int r = 0; r < rows; r++)
             keys[r] = load_vector(type, from->rows.starts[row + r] + at,
@@ -116,13 +120,13 @@ INLINE void dot_columns(tks_type type, int queries, int rows, int vectors, sourc
     }
 }
 
-/* A vector of dot products, query by query, over the columns from `first` to `end`. */
-INLINE vf dot_tile(tks_type type, int queries, source *from, int64_t row, int64_t first,
-                   int64_t end, query_row *q) {
-    const int stride = LANES / queries, rows = stride < 4 ? stride : 4;
-    vf sums[LANES];
+/* A tile's dot products, query by query, over the columns from `first` to `end`. */
+INLINE tile_dots dot_tile(tks_type type, int queries, source *from, int64_t row, int64_t first,
+                          int64_t end, query_row *q) {
+    const int stride = TILE_DOTS / queries, rows = stride < 4 ? stride : 4;
+    vf sums[TILE_DOTS];
     UNROLL_ALL
-    for (int i = 0; i < LANES; i++) sums[i] = vf_set(0);
+    for (int i = 0; i < TILE_DOTS; i++) sums[i] = vf_set(0);
     UNROLL_ALL
     for (int r = 0; r < stride; r += rows) {
         int64_t column = first;
@@ -134,14 +138,20 @@ INLINE vf dot_tile(tks_type type, int queries, source *from, int64_t row, int64_
         for (; type != TKS_Q8_0 && column < end; column += LANES)
             dot_columns(type, queries, rows, 1, from, row + r, column, q, stride, sums + r);
     }
-    return vf_sums_of(sums);
+    union {
+        vf parts[TILE_DOTS / LANES];
+        tile_dots whole;
+    } dots;
+    UNROLL_ALL
+    for (int64_t i = 0; i < TILE_DOTS / LANES; i++) dots.parts[i] = vf_sums_of(sums + i * LANES);
+    return dots.whole;
 }
 
 INLINE void dot_step(tks_type type, int queries, source *from, query_row *q, float *scores) {
-    const int64_t rows = LANES / queries;
+    const int64_t rows = TILE_DOTS / queries;
     ROLLED
     for (int64_t row = 0; row < STEP; row += rows) {
-        vf dots = vf_set(0);
+        tile_dots dots = {0};
         ROLLED
         for (int64_t first = 0; first < from->dim; first += CHAIN)
             dots += dot_tile(type, queries, from, row, first, min_i64(first + CHAIN, from->dim), q);

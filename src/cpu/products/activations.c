@@ -5,7 +5,7 @@
 #include "cpu/products/product.h"
 #include "cpu/schedule.h"
 
-enum { GROUP_VECTORS = GROUP / LANES };
+enum { GROUP_VECTORS = GROUP / LANES, BUNDLE_VECTORS = (BUNDLE + LANES - 1) / LANES };
 
 /* Infinity for a group with a NaN, which is the largest when compared as integers. */
 INLINE vf largest_magnitudes(const vf *values) {
@@ -28,12 +28,16 @@ static void quantize_blocks(tks_type type, const void *input, int64_t count, uin
     UNROLL
     for (int64_t g = 0; g < BUNDLE; g++)
         magnitudes[g] = largest_magnitudes(values + min_i64(g, count - 1) * GROUP_VECTORS);
-    float largest[LANES] = {0};
+    float largest[BUNDLE_VECTORS * LANES] = {0}, inverses[BUNDLE_VECTORS * LANES];
+    uint16_t scale_bits[BUNDLE_VECTORS * LANES];
     vf_reduce_max_each(largest, magnitudes);
-    const vf scales = vf_load(largest, TKS_F32) / 127, reciprocals = 1 / scales;
-    const vf inverses = vf_where_at_least(vf_set(FLT_MAX), reciprocals, reciprocals, vf_set(0));
-    uint16_t scale_bits[LANES];
-    vf_store(scale_bits, TKS_F16, scales);
+    UNROLL
+    for (int64_t g = 0; g < BUNDLE; g += LANES) {
+        const vf scales = vf_load(largest + g, TKS_F32) / 127, reciprocals = 1 / scales;
+        vf_store(inverses + g, TKS_F32,
+                 vf_where_at_least(vf_set(FLT_MAX), reciprocals, reciprocals, vf_set(0)));
+        vf_store(scale_bits + g, TKS_F16, scales);
+    }
     for (int64_t g = 0; g < count; g++, blocks += TKS_Q8_0_BYTES) {
         const bool is_finite = scale_bits[g] < 0x7c00;
         memcpy(blocks, &(uint16_t){is_finite ? scale_bits[g] : TKS_NAN_SCALE}, sizeof *scale_bits);

@@ -7,7 +7,7 @@ void PER_ISA(fill_codebook)(const layout *form, codebook *book) {
         const int magnitudes = 1 << form->bits; /* if it has entries */
         const int level = form->entries ? (i & magnitudes ? -1 : 1) * form->levels[i % magnitudes]
                                         : form->levels[i];
-        book->codes[i] = (uint8_t)(level + form->zero);
+        book->codes[i] = (uint8_t)(level + stored_zero(form));
         book->remainders[i] = (uint8_t)(book->codes[i] - INDEX_WEIGHT * i);
     }
 }
@@ -15,7 +15,7 @@ void PER_ISA(fill_codebook)(const layout *form, codebook *book) {
 INLINE vw levels_of(const layout *form, const codebook *book, const group_scales *scales,
                     vw codes) {
     if (form->levels) codes = vw_look_up(vw_load_table(book->codes), codes);
-    if (form->factors != ODD_AND_SHIFT) return (vw)((vw_bytes)codes - (uint8_t)form->zero);
+    if (form->factors != ODD_AND_SHIFT) return (vw)((vw_bytes)codes - (uint8_t)stored_zero(form));
     const vw centre =
         vw_select((vw_signed)scales->shift < 0, vw_set(EACH_BYTE(7)), vw_set(EACH_BYTE(9)));
     return (vw)((vw_bytes)(codes << 3) - (vw_bytes)centre); /* in eighths */

@@ -5,7 +5,7 @@
 
 #include "cpu/products/layout.h"
 
-/* In half h of a group, a weight is (code - zero - shift) * scales[h] + minimums[h]. */
+/* In half h of a group, a weight is (code - stored_zero - shift) * scales[h] + minimums[h]. */
 typedef struct group_scales {
     vf scales[2], minimums[2], shift;
 } group_scales;
@@ -37,9 +37,10 @@ INLINE vw load_vector(const char *stored, int64_t index) {
 }
 
 /* Two-bit codes take a third of the shifts if a group's second half is left this many bits up. That
- * costs each token an instruction, so only a lone token gains. */
+ * costs each token an instruction, so only a lone token gains, and only if every shift needs a
+ * mask. */
 INLINE int lift_of(const layout *form, bool is_lone) {
-    return is_lone && form->codes == FIELDS && form->bits == 2 ? 2 : 0;
+    return !SHIFTS_BYTES && is_lone && form->codes == FIELDS && form->bits == 2 ? 2 : 0;
 }
 
 INLINE void decode_fields(int bits, int lift, const char *stored, vw *quads) {
@@ -49,8 +50,8 @@ INLINE void decode_fields(int bits, int lift, const char *stored, vw *quads) {
     for (int i = 0; i < MAX_PIECES; i++) {
         const piece part = pieces_of(bits)[i];
         const int up = part.quad < QUADS / 2 ? 0 : lift;
-        quads[part.quad] |=
-            load_vector(stored, part.vector) >> (part.from - part.to - up) & piece_mask(part) << up;
+        quads[part.quad] |= vw_field(load_vector(stored, part.vector), part.from - part.to - up,
+                                     piece_mask(part) << up);
     }
 }
 
@@ -85,7 +86,7 @@ INLINE void decode_digits(const char *stored, int64_t half, vw *quads) {
 }
 
 /* Leaves in each byte the number of a magnitude, and the sign just above it. With entries of 8, the
- * top bit of each nibble stays clear, so vw_look_up needs no masks. */
+ * top bit of each nibble stays clear, so vw_look_up may need no masks. */
 INLINE void decode_entries(const layout *form, const char *stored, const codebook *book,
                            vw *quads) {
     const bool has_8 = form->codes == ENTRIES_OF_8;
@@ -98,9 +99,9 @@ INLINE void decode_entries(const layout *form, const char *stored, const codeboo
         const vw magnitudes = has_8 ? bytes[i / 2] >> i % 2 * 2 & EACH_BYTE(0x33) : bytes[i];
         const vw own_signs = i <= form->bits ? signs << (form->bits - i) : signs >> 1;
         const vw both = magnitudes | (own_signs & EACH_BYTE(0x11U << form->bits));
-        const uint32_t mask = has_8 ? UINT32_MAX : EACH_BYTE(15);
+        const uint32_t mask = has_8 && LARGEST_INDEX >= 0x77 ? UINT32_MAX : EACH_BYTE(15);
         quads[quad_in_nibbles(form, i, 0)] = both & mask;
-        quads[quad_in_nibbles(form, i, 1)] = both >> 4 & mask;
+        quads[quad_in_nibbles(form, i, 1)] = vw_field(both, 4, mask);
     }
 }
 

@@ -54,9 +54,11 @@ static void transpose_codes(const expansion *job, const char *run, int64_t count
         job->decode(run, &job->book, to->tiles + g);
     for (int64_t first = 0; 4 * first < count; first += LANES) {
         const tile *tiles = to->tiles + first / QUADS;
+        const int64_t skipped = (int)LANES < QUADS ? first % QUADS : 0;
         vw square[LANES];
         UNROLL
-        for (int64_t i = 0; i < LANES; i++) square[i] = tiles[i / QUADS].levels[i % QUADS];
+        for (int64_t i = 0; i < LANES; i++)
+            square[i] = tiles[i / QUADS].levels[skipped + i % QUADS];
         vw_transpose(square);
         UNROLL
         for (int64_t lane = 0; lane < LANES; lane++)

@@ -1,11 +1,13 @@
 /* The Q8_0 path. A group is decoded once into eight vectors, and each token multiplies those by
- * its codes, four at a time and broadcast to all rows. Codes are unsigned, as the instructions want
- * them; their zero point comes off with the token's scale, in one fused multiply-add.
+ * its codes, four at a time and broadcast to all rows. The zero point of unsigned codes comes off
+ * with the token's scale, in one fused multiply-add.
  */
 #include "cpu/products/product.h"
 
 enum {
-    TILE_TOKENS = 4,            /* whose sums are interleaved, to hide their latency */
+    /* Whose sums are interleaved, to hide their latency. Wider sums have more chains of their own.
+     */
+    TILE_TOKENS = sizeof(partial_dot) > sizeof(vw) ? 2 : 4,
     TURN_GROUPS = NARROW_GROUPS /* of a stream at a time: longer turns keep fewer lines in flight */
 };
 
@@ -13,7 +15,9 @@ enum {
 INLINE int digits_of(const layout *form) { return form->largest > DOT_LARGEST_CODE ? 2 : 1; }
 INLINE int high_digit_weight(const layout *form) { return form->levels ? INDEX_WEIGHT : 16; }
 
+/* In magnitude. IQ4's levels stop at -127. */
 INLINE int largest_digit(const layout *form, int digit) {
+    if (has_signed_codes(form)) return form->levels ? 127 : 128;
     if (digits_of(form) == 1) return form->largest;
     return form->levels && digit == 0 ? LARGEST_REMAINDER : 15;
 }
@@ -24,27 +28,25 @@ INLINE vw digit_of(const layout *form, const codebook *book, vw quad, int digit)
     return vw_look_up(vw_load_table(digits_of(form) == 1 ? book->codes : book->remainders), quad);
 }
 
-INLINE vw broadcast_quad(const quantized_group *x, int64_t quad) {
-    uint32_t four;
-    memcpy(&four, x->codes + 4 * quad, sizeof four);
-    return vw_set(four);
-}
-
 /* A group's dot products with one token, while they are summed. */
 typedef struct dots {
-    vw partials[2]; /* by digit */
+    partial_dot partials[2]; /* by digit */
     vw parts[2];
 } dots;
 
 /* With a lift, both halves come out that many bits up. */
-INLINE void add_quad(const layout *form, int lift, int quad, const vw digits[2], vw x, dots *to) {
+INLINE void add_quad(const layout *form, int lift, int quad, const vw digits[2], const int8_t *x,
+                     dots *to) {
     const int part_quads = QUADS / parts_of(form), place = quad % part_quads;
     UNROLL_ALL
     for (int digit = 0; digit < digits_of(form); digit++) {
-        const int run = lift ? QUADS / 2 : longest_dot(largest_digit(form, digit));
+        const int largest = largest_digit(form, digit) << lift;
+        const int run = lift ? QUADS / 2 : longest_dot(largest);
         const int weight = digit ? high_digit_weight(form) : quad < QUADS / 2 ? 1 << lift : 1;
-        vw *partial = &to->partials[digit], *part = &to->parts[quad / part_quads];
-        *partial = vw_pin(vw_dot(place % run ? *partial : vw_set(0), digits[digit], x));
+        partial_dot *partial = &to->partials[digit];
+        vw *part = &to->parts[quad / part_quads];
+        *partial =
+            vw_dot(place % run ? *partial : (partial_dot){0}, digits[digit], largest, x, quad);
         if ((place + 1) % run && place + 1 < part_quads) continue;
         const vw sum = vw_end_dot(*partial, weight);
         *part = place < run && digit == 0 ? sum : vw_pin(*part + sum);
@@ -64,6 +66,8 @@ INLINE vf add_group(const layout *form, const dots *sums, const group_scales *sc
             else
                 unscaled = vf_fma(offset, minimums, unscaled);
             unscaled = vf_fma(dot, scales->scales[part], unscaled);
+        } else if (has_signed_codes(form)) {
+            sum = vf_fma(dot * x->scale, scales->scales[part], sum);
         } else {
             /* The offset is exact, so nothing is lost when most of `dot` cancels. */
             vf centred = vf_fma(dot, vf_set(x->scale), offset);
@@ -102,8 +106,7 @@ INLINE void add_tokens(const layout *form, int lift, int count, const operand *w
     for (int quad = 0; quad < QUADS; quad++) {
         UNROLL_ALL
         for (int i = 0; i < count; i++)
-            add_quad(form, lift, quad, weights->digits[quad], broadcast_quad(x + i, quad),
-                     &summed[i]);
+            add_quad(form, lift, quad, weights->digits[quad], x[i].codes, &summed[i]);
     }
     UNROLL_ALL
     for (int64_t i = 0; i < count; i++)

@@ -107,6 +107,10 @@ INLINE bool shares_scales(const layout *form) { return form->scale_groups == for
 
 INLINE bool has_minimums(const layout *form) { return form->zero == 0; }
 
+/* Codes that fill a byte are kept as signed levels, where the dot product wants that. */
+INLINE bool has_signed_codes(const layout *form) { return DOT_IS_SIGNED && form->zero == 128; }
+INLINE int stored_zero(const layout *form) { return has_signed_codes(form) ? 0 : form->zero; }
+
 /* The runs of a group's columns that have scales of their own. */
 INLINE int parts_of(const layout *form) {
     return form->factors == HALF_BYTES || form->factors == HALF_NIBBLES ? 2 : 1;

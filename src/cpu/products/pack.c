@@ -94,6 +94,8 @@ static void stage_tq1_0(const block_source *from, char *block, staging *to) {
 }
 
 INLINE void encode_fields_of(int bits, const vw *quads, char *to) {
+    const uint32_t to_signed =
+        bits == 8 && has_signed_codes(&layouts[LAYOUT_q8_0]) ? EACH_BYTE(128) : 0;
     vw stored[QUADS] = {{0}};
     UNROLL_ALL
     for (int i = 0; i < MAX_PIECES; i++) {
@@ -101,7 +103,7 @@ INLINE void encode_fields_of(int bits, const vw *quads, char *to) {
         stored[part.vector] |= (quads[part.quad] & piece_mask(part)) << (part.from - part.to);
     }
     UNROLL_ALL
-    for (int i = 0; i < bits; i++) vw_store(to + i * sizeof(vw), stored[i]);
+    for (int i = 0; i < bits; i++) vw_store(to + i * sizeof(vw), stored[i] ^ to_signed);
 }
 
 static void encode_fields(int bits, const vw *quads, char *to) {

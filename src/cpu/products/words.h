@@ -2,7 +2,11 @@
  * operators do most of it. For the rest, the build names one simd/<isa>_words.h, which gives:
  *
  *     REGISTERS         how many vectors the processor holds
- *     DOT_LARGEST_CODE  the largest code that vw_dot takes
+ *     SHIFTS_BYTES      whether it can shift each byte on its own
+ *     LARGEST_INDEX     the largest byte that vw_look_up takes
+ *     DOT_IS_SIGNED     whether vw_dot reads codes as signed bytes
+ *     DOT_LARGEST_CODE  the largest code that it takes, signed or not
+ *     partial_dot       what it adds to
  *     entry_table       256 entries of 16 bits, arranged for vw_look_up_entries
  *
  * and defines every function declared below. No address needs any alignment.
@@ -57,7 +61,7 @@ INLINE vw vw_multiply_high(vw x, uint16_t factor); /* the upper half of each 16 
 INLINE void vw_transpose(vw x[LANES]);
 
 /* 16 bytes, repeated; and for each byte of `indices`, the byte of its 16 in `table` that its low
- * four bits name. Its top bit must be clear. */
+ * four bits name. */
 INLINE vw vw_load_table(const void *from);
 INLINE vw vw_look_up(vw table, vw indices);
 
@@ -66,16 +70,24 @@ INLINE vw vw_look_up(vw table, vw indices);
 INLINE void fill_entry_table(entry_table *table, const uint16_t entries[256]);
 INLINE void vw_look_up_entries(const entry_table *table, int count, const vw *indices, vw *bytes);
 
-/* vw_dot adds to each word's partial sum the products of its four unsigned codes and signed x. A
- * partial sum starts as zeros, and takes up to longest_dot(the largest code) of these. vw_end_dot
- * then makes it an exact integer, times a constant. */
+/* vw_dot adds to each word's partial sum the products of its four codes, of magnitudes up to
+ * `largest`, and a quad of the 32 bytes at x. A partial sum starts as zeros, and takes up to
+ * longest_dot(largest) of these. vw_end_dot then makes it an exact integer, times a constant. */
 INLINE int longest_dot(int largest);
-INLINE vw vw_dot(vw partial, vw codes, vw x);
-INLINE vw vw_end_dot(vw partial, int weight);
+INLINE partial_dot vw_dot(partial_dot partial, vw codes, int largest, const int8_t *x, int quad);
+INLINE vw vw_end_dot(partial_dot partial, int weight);
 
 /* x, which must be worked out here: compilers regroup long sums until the registers run out. */
 INLINE vw vw_pin(vw x);
 /* NOLINTEND(readability-redundant-declaration) */
+
+/* The bits of `mask`, after a shift to the right. The mask must drop any that cross into another
+ * byte, unless those do no harm. */
+INLINE vw vw_field(vw x, int shift, uint32_t mask) {
+    if (!SHIFTS_BYTES) return x >> shift & mask;
+    const vw shifted = (vw)((vw_bytes)x >> (uint8_t)shift);
+    return mask == EACH_BYTE(0xffU >> shift) ? shifted : shifted & mask;
+}
 
 /* As vf_store and vf_store_first want it: rounded to nearest with ties to even, which they do only
  * for f16, and with NaN in a form that they keep. */

@@ -14,6 +14,11 @@ INLINE vf vf_set(float x) { return _mm256_set1_ps(x); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
 
+INLINE vf vf_in_register(vf x) {
+    __asm__("" : "+v"(x));
+    return x;
+}
+
 /* The instruction returns its second operand if either is NaN. */
 INLINE vf vf_max(vf x, vf bound) { return _mm256_max_ps(x, bound); }
 INLINE vf vf_max_or_nan(vf x, vf bound) { return _mm256_max_ps(bound, x); }

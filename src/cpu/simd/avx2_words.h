@@ -2,7 +2,9 @@
 #ifndef TKS_CPU_SIMD_AVX2_WORDS_H
 #define TKS_CPU_SIMD_AVX2_WORDS_H
 
-enum { REGISTERS = 16 };
+enum { REGISTERS = 16, SHIFTS_BYTES = false, LARGEST_INDEX = 127, DOT_IS_SIGNED = false };
+
+typedef vw partial_dot;
 
 INLINE vw vw_load_bytes(const void *from) {
     return (vw)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
@@ -106,8 +108,9 @@ enum { DOT_LARGEST_CODE = 255 };
 
 INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
 
-INLINE vw vw_dot(vw partial, vw codes, vw x) {
-    return (vw)_mm256_dpbusd_avx_epi32((vi)partial, (vi)codes, (vi)x);
+INLINE vw vw_dot(vw partial, vw codes, int largest, const int8_t *x, int quad) {
+    const vi four = (vi)vw_set(load_quad(x, quad));
+    return vw_pin((vw)_mm256_dpbusd_avx_epi32((vi)partial, (vi)codes, four));
 }
 
 INLINE vw vw_end_dot(vw partial, int weight) { return partial * (uint32_t)weight; }
@@ -117,8 +120,9 @@ enum { DOT_LARGEST_CODE = 128 };
 
 INLINE int longest_dot(int largest) { return DOT_LARGEST_CODE / largest; }
 
-INLINE vw vw_dot(vw partial, vw codes, vw x) {
-    return (vw)_mm256_add_epi16((vi)partial, _mm256_maddubs_epi16((vi)codes, (vi)x));
+INLINE vw vw_dot(vw partial, vw codes, int largest, const int8_t *x, int quad) {
+    const vi four = (vi)vw_set(load_quad(x, quad));
+    return vw_pin((vw)_mm256_add_epi16((vi)partial, _mm256_maddubs_epi16((vi)codes, four)));
 }
 
 INLINE vw vw_end_dot(vw partial, int weight) {

@@ -2,7 +2,9 @@
 #ifndef TKS_CPU_SIMD_AVX512_WORDS_H
 #define TKS_CPU_SIMD_AVX512_WORDS_H
 
-enum { REGISTERS = 32 };
+enum { REGISTERS = 32, SHIFTS_BYTES = false, LARGEST_INDEX = 127, DOT_IS_SIGNED = false };
+
+typedef vw partial_dot;
 
 INLINE vw vw_load_bytes(const void *from) {
     return (vw)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
@@ -84,8 +86,9 @@ enum { DOT_LARGEST_CODE = 255 };
 
 INLINE int longest_dot(int largest) { return INT32_MAX / (4 * 128 * largest); }
 
-INLINE vw vw_dot(vw partial, vw codes, vw x) {
-    return (vw)_mm512_dpbusd_epi32((vi)partial, (vi)codes, (vi)x);
+INLINE vw vw_dot(vw partial, vw codes, int largest, const int8_t *x, int quad) {
+    const vi four = (vi)vw_set(load_quad(x, quad));
+    return (vw)_mm512_dpbusd_epi32((vi)partial, (vi)codes, four);
 }
 
 INLINE vw vw_end_dot(vw partial, int weight) { return partial * (uint32_t)weight; }
@@ -94,19 +97,20 @@ INLINE vw vw_pin(vw x) { return x; } /* There is nothing to regroup, and registe
 /* Partial sums are two of 16 bits to a word, and must not saturate. */
 enum { DOT_LARGEST_CODE = 128 };
 
+INLINE vw vw_pin(vw x) {
+    __asm__ volatile("" : "+v"(x));
+    return x;
+}
+
 INLINE int longest_dot(int largest) { return DOT_LARGEST_CODE / largest; }
 
-INLINE vw vw_dot(vw partial, vw codes, vw x) {
-    return (vw)_mm512_add_epi16((vi)partial, _mm512_maddubs_epi16((vi)codes, (vi)x));
+INLINE vw vw_dot(vw partial, vw codes, int largest, const int8_t *x, int quad) {
+    const vi four = (vi)vw_set(load_quad(x, quad));
+    return vw_pin((vw)_mm512_add_epi16((vi)partial, _mm512_maddubs_epi16((vi)codes, four)));
 }
 
 INLINE vw vw_end_dot(vw partial, int weight) {
     return (vw)_mm512_madd_epi16((vi)partial, _mm512_set1_epi16((short)weight));
-}
-
-INLINE vw vw_pin(vw x) {
-    __asm__ volatile("" : "+v"(x));
-    return x;
 }
 #endif
 

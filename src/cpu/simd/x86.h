@@ -1,4 +1,4 @@
-/* What the AVX2 and AVX-512 headers share: reductions of 256-bit vectors. */
+/* What the AVX2 and AVX-512 headers share: mostly reductions of 256-bit vectors. */
 #ifndef TKS_CPU_SIMD_X86_H
 #define TKS_CPU_SIMD_X86_H
 
@@ -40,6 +40,12 @@ INLINE int32_t sum_integers_256(__m256i x) {
 INLINE double sum_doubles_256(__m256d x) {
     const __m128d sum = _mm256_castpd256_pd128(x) + _mm256_extractf128_pd(x, 1);
     return _mm_cvtsd_f64(sum + _mm_unpackhi_pd(sum, sum));
+}
+
+INLINE uint32_t load_quad(const int8_t *bytes, int64_t quad) {
+    uint32_t four;
+    memcpy(&four, bytes + 4 * quad, sizeof four);
+    return four;
 }
 
 INLINE void stream_fence(void) { _mm_sfence(); }
