@@ -44,3 +44,13 @@ if(TOKSTEP_SIMD AND TOKSTEP_TARGETS_X86_64)
   tokstep_add_isa(avx512 FLAGS ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
     DOTS -mavx512vnni)
 endif()
+
+check_symbol_exists(__AARCH64EL__ "" TOKSTEP_TARGETS_AARCH64)
+if(TOKSTEP_SIMD AND TOKSTEP_TARGETS_AARCH64)
+  target_sources(tokstep_objects PRIVATE arm.c)
+  target_compile_definitions(tokstep_objects PRIVATE TKS_WITH_NEON)
+  tokstep_add_isa(neon DOTS -march=armv8.2-a+dotprod)
+  # GCC's first scheduling pass hoists these tiles' loads until their sums no longer fit in registers.
+  set_source_files_properties(attention/tiles.c products/float_product.c
+    PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()

@@ -3,3 +3,4 @@
 
 bool __wrap_tks_cpu_has_dots_avx2(void) { return false; }
 bool __wrap_tks_cpu_has_dots_avx512(void) { return false; }
+bool __wrap_tks_cpu_has_dots_neon(void) { return false; }
