@@ -6,6 +6,9 @@
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#define IS_ARM_LINUX
 #endif
 
 #include "core/recording.h"
@@ -63,6 +66,33 @@ static const tks_runtime host_runtime = {
     .graph_launch = tks_host_graph_launch,
 };
 
+#ifdef IS_ARM_LINUX
+/* An Arm core has no name, only the numbers that /proc/cpuinfo also shows. */
+static void name_arm_core(tks_device_info *info) {
+    if (!(getauxval(AT_HWCAP) & HWCAP_CPUID)) return; /* or Linux would not answer the read */
+    uint64_t id;
+    __asm__ volatile("mrs %0, midr_el1" : "=r"(id));
+    snprintf(info->model, sizeof info->model, "AArch64 implementer 0x%02x part 0x%03x",
+             (unsigned)(id >> 24 & 0xff), (unsigned)(id >> 4 & 0xfff));
+}
+
+/* The C library does not know Arm's caches. Linux lists those that the firmware describes. */
+static int64_t largest_listed_cache(void) {
+    int64_t largest = 0;
+    for (int index = 0;; index++) {
+        char path[64], kibibytes[32];
+        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
+        FILE *file = fopen(path, "re");
+        if (!file) return largest;
+        if (fgets(kibibytes, sizeof kibibytes, file)) {
+            const int64_t bytes = strtoll(kibibytes, NULL, 10) * 1024;
+            if (bytes > largest) largest = bytes;
+        }
+        fclose(file);
+    }
+}
+#endif
+
 static void describe_processor(tks_device_info *info) {
     snprintf(info->model, sizeof info->model, "CPU");
 #ifdef __x86_64__
@@ -74,7 +104,10 @@ static void describe_processor(tks_device_info *info) {
     while (length > 0 && text[length - 1] == ' ') length--;
     if (length > 0) snprintf(info->model, sizeof info->model, "%.*s", length, text);
 #endif
-#ifdef _SC_LEVEL3_CACHE_SIZE
+#ifdef IS_ARM_LINUX
+    name_arm_core(info);
+    info->cache_bytes = largest_listed_cache();
+#elif defined(_SC_LEVEL3_CACHE_SIZE)
     const long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
     info->cache_bytes = cache > 0 ? cache : 0;
 #endif
