@@ -13,7 +13,12 @@ enum {
 INLINE uint8x8_t load_four_bytes(const void *from) {
     uint32_t four;
     memcpy(&four, from, sizeof four);
+#ifdef __clang__ /* Each compiler makes one load of its own form, and two instructions of the      \
+                    other. */
+    return (uint8x8_t)vdup_n_u32(four);
+#else
     return vcreate_u8(four);
+#endif
 }
 
 /* TBL gives 0 for an index beyond its table, so it widens in one step. */
@@ -132,7 +137,8 @@ INLINE partial_dot carry_singles(partial_dot partial) {
 
 INLINE partial_dot vw_dot(partial_dot partial, vw codes, int largest, const int8_t *x, int quad) {
     const vi quads = (vi)vld1q_s8(x + quad / 4 * 16);
-    const int8x16_t four = (int8x16_t)vdupq_n_s32(quads[quad % 4]), bytes = (int8x16_t)codes;
+    int8x16_t four = (int8x16_t)vdupq_n_s32(quads[quad % 4]), bytes = (int8x16_t)codes;
+    __asm__("" : "+w"(four)); /* Clang would see that its halves are equal, and lose SMLAL2. */
     if ((partial.terms + 1) * largest * 128 > INT16_MAX) partial = carry_singles(partial);
     int16x8_t *singles = partial.singles;
     if (partial.terms++) {
