@@ -25,7 +25,7 @@ typedef struct candidates {
 } candidates;
 
 INLINE vw_signed lane_numbers(void) {
-    vw_signed numbers;
+    vw_signed numbers = {0};
     UNROLL
     for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
     return numbers;
@@ -80,7 +80,7 @@ INLINE void rank_by_counting(int64_t places, const float *keys, const candidates
                              int32_t *best) {
     _Alignas(LINE_BYTES) int32_t ordinals[MOST_COUNTED], ranks[MOST_COUNTED];
     for (int32_t first = 0; first < places; first += LANES) {
-        vf values;
+        vf values = {0};
         UNROLL
         for (int lane = 0; lane < LANES; lane++) values[lane] = keys[from->indices[first + lane]];
         const vw_signed bits = (vw_signed)(values + 0); /* -0 becomes +0 */
