@@ -72,8 +72,7 @@ INLINE void vf_store(void *to, tks_type type, vf x) {
         vst1_u8(to, (uint8x8_t)narrow(x, type));
 }
 
-/* The first, middle and last of one to three elements are all of them, so no count needs a branch.
- */
+/* The first, middle and last of one to three elements are all of them, so there is no branch. */
 INLINE vf vf_load_first(const void *from, tks_type type, int64_t count) {
     const int64_t middle = count >> 1, last = count - 1;
     vf x;

@@ -10,11 +10,11 @@ enum {
     DOT_LARGEST_CODE = 255
 };
 
+/* Given the other's form, GCC adds a DUP, and Clang goes through a general register. */
 INLINE uint8x8_t load_four_bytes(const void *from) {
     uint32_t four;
     memcpy(&four, from, sizeof four);
-#ifdef __clang__ /* Each compiler makes one load of its own form, and two instructions of the      \
-                    other. */
+#ifdef __clang__
     return (uint8x8_t)vdup_n_u32(four);
 #else
     return vcreate_u8(four);
