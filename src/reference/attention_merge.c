@@ -6,8 +6,10 @@ static void merge_row(const void *opaque, int64_t row) {
     const tks_attention_merge_args *args = opaque;
     const float *lses = args->lses + row * args->lses_stride;
     double top = -INFINITY, total = 0, sums[TKS_MAX_HEAD_DIM] = {0};
-    for (int64_t part = 0; part < args->parts; part++)
-        top = fmax(top, lses[part * args->lses_part_stride]);
+    for (int64_t part = 0; part < args->parts; part++) {
+        const float lse = lses[part * args->lses_part_stride];
+        if (lse > top) top = lse; /* GCC 12 for Arm crashes when it vectorizes an fmax here */
+    }
     for (int64_t part = 0; part < args->parts; part++) {
         const double lse = lses[part * args->lses_part_stride];
         if (lse == -INFINITY) continue;

@@ -93,6 +93,20 @@ static void nan_stays_in_its_row(tks_type type) {
     EXPECT_NEAR(best.probs[3], 0.268941);
 }
 
+/* Arm's maximum passes over a quiet NaN, but not over one that signals. */
+static void signalling_nan_ranks_last(tks_type type) {
+    enum { WIDTH = 5000, BEST = 1024 };
+    const uint32_t single = 0x7f800001;
+    const uint16_t half = type == TKS_F16 ? 0x7c01 : 0x7f81;
+    const size_t bytes = tks_type_size(type);
+    for (int i = 0; i < WIDTH; i++) row[i] = i == BEST ? 2 : i == 0 ? 1 : 0;
+    char *logits = device_values(row, WIDTH, type);
+    for (size_t i = BEST + 1; i < BEST + 32; i++)
+        device_write(logits + i * bytes, type == TKS_F32 ? (const void *)&single : &half, bytes);
+    find_best(topk_args(logits, type, 1, WIDTH, 1));
+    EXPECT(best.indices[0] == BEST && isnan(best.lse[0]));
+}
+
 static void only_masks_and_infinity(tks_type type) {
     topk_of((const float[]){-INFINITY, -INFINITY, 0, INFINITY}, type, 2, 2, 2);
     EXPECT(best.indices[0] == 0 && best.indices[1] == 1);
@@ -178,6 +192,7 @@ bool test_cases(void) {
         all_masked_but_one(type);
         fewer_finite_than_k(type);
         nan_stays_in_its_row(type);
+        signalling_nan_ranks_last(type);
         only_masks_and_infinity(type);
         signed_zeros_tie(type);
         last_bit_beats_index(type);

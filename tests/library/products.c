@@ -46,6 +46,17 @@ static void one_block(tks_type type, uint16_t scale, uint16_t minimum, int code,
     }
 }
 
+/* No quantizer makes -128, but blocks may hold it, and two of its squares overflow 16 bits. */
+static void lowest_codes(void) {
+    unsigned char block[Q8_0_BYTES] = {0x00, 0x3c};
+    memset(block + 2, 0x80, BLOCK);
+    tks_matvec_args args = matvec_args(device_weights(block, TKS_Q8_0, 1, BLOCK),
+                                       device_copy(block, sizeof block), constants(1, 0), 1);
+    args.x_type = TKS_Q8_0;
+    RUN(matvec, &args);
+    EXPECT(device_value(args.y, 0, TKS_F32) == BLOCK * 128 * 128);
+}
+
 /* The second of three tokens has the value in its second block. */
 static void spoils_one_token(float value) {
     enum { ROWS = 20, WIDTH = 3 * BLOCK };
@@ -197,6 +208,7 @@ bool test_products(void) {
     one_block(TKS_IQ4_NL, 0x3c00, 0, 0xff, 127, 459232);
     one_block(TKS_IQ4_NL, 0x3c00, 0, 0x00, -127, 516128);
     one_block(TKS_Q8_0, 0x3c00, 0, 0x80, -127, 520192);
+    lowest_codes();
     two_bit_codes();
     release_memory();
     static const float spoilers[] = {NAN, INFINITY, -INFINITY, 1e7f};

@@ -78,7 +78,8 @@ static void solve_row(merging *all, int64_t row) {
     float *outs = widened(all->outs + (size_t)(row * all->parts) * part_bytes(all), all->outs_type,
                           all->parts * all->dim);
     double most = -INFINITY, total = 0;
-    for (int64_t part = 0; part < all->parts; part++) most = fmax(most, lses[part]);
+    for (int64_t part = 0; part < all->parts; part++)
+        if (lses[part] > most) most = lses[part]; /* not fmax, on which GCC 12 for Arm crashes */
     for (int64_t part = 0; part < all->parts; part++)
         if (lses[part] != -INFINITY) total += exp(lses[part] - most);
     const double lse = most + log(total);
