@@ -5,6 +5,8 @@
 
 extern const tks_vk_shader tks_shader_heads;
 
+enum { THREADS = 128 }; /* enough for the largest head */
+
 static struct heads_params reading(const tks_heads *from, int32_t tokens, int32_t heads,
                                    int32_t dim) {
     return (struct heads_params){.from = tks_vk_address(from->data),
@@ -38,13 +40,12 @@ static uint32_t form_of(const struct heads_params *params) {
 static tks_status run(const tks_exec *exec, struct heads_params params, bool rotates,
                       bool is_independent) {
     const uint32_t octets = field(params.options, OCTETS_FIELD), team_shift = tks_vk_log2(octets);
-    const uint32_t each = (int64_t)params.tokens * params.heads * 8 * octets > TKS_VK_FEW_ELEMENTS ? (uint32_t)KNOB("HE", 2) : 1;
-    const uint32_t threads = (uint32_t)KNOB("HT", 128);
+    const uint32_t each = (int64_t)params.tokens * params.heads * 8 * octets > TKS_VK_FEW_ELEMENTS ? 2 : 1;
     const uint32_t teams = ceil_div(params.heads, each);
-    const uint32_t heads_shift = tks_vk_log2(tks_vk_min(teams, threads >> team_shift));
+    const uint32_t heads_shift = tks_vk_log2(tks_vk_min(teams, THREADS >> team_shift));
     params.options |= tks_vk_field(heads_shift, HEADS_SHIFT_FIELD);
-    const uint32_t form = form_of(&params), turns = !rotates ? 1 : threads >> (form ? heads_shift : 0);
-    const tks_vk_kernel kernel = {&tks_shader_heads, threads, {rotates, each, turns}, form};
+    const uint32_t form = form_of(&params), turns = !rotates ? 1 : THREADS >> (form ? heads_shift : 0);
+    const tks_vk_kernel kernel = {&tks_shader_heads, THREADS, {rotates, each, turns}, form};
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift + heads_shift, params.tokens);
     grid.inner = ceil_div(teams, 1U << heads_shift), grid.is_independent = is_independent;
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));

@@ -40,7 +40,7 @@ static plan plan_of(const tks_vk_traits *traits, const tks_matvec_args *args) {
     how.unit = UNIT_WIDTH(how.format.scales, how.format.zero);
     how.unit_vectors = how.is_quantized ? QUANTIZED_VECTORS : how.unit / 4;
     how.slices = slices_of(traits, args->weights, how.unit_vectors);
-    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate ? 2 : 1), traits->threads);
+    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate ? 2 : 1), KNOB("VT", (int)traits->threads));
     const int64_t stride = args->tokens > 1 ? args->x_stride * tks_stride_unit(args->x_type) : 0;
     if (!traits->is_software)
         how.form = tks_vk_form(tks_vk_type(args->x_type),
@@ -56,7 +56,7 @@ static uint32_t round_vectors(const plan *how) {
 }
 
 static uint32_t tokens_per_thread(const tks_vk_traits *traits, const plan *how, int64_t tokens) {
-    uint32_t each = 1U << tks_vk_log2(tks_vk_min(tokens, traits->is_software ? 2 : KNOB("MT", MAX_TOKENS)));
+    uint32_t each = 1U << tks_vk_log2(tks_vk_min(tokens, traits->is_software ? 2 : MAX_TOKENS));
     while (each * round_vectors(how) > STAGED_VECTORS) each /= 2;
     return each;
 }
@@ -65,9 +65,9 @@ static tks_status run_pass(const tks_exec *exec, const plan *how, struct matvec_
     const tks_vk_traits *traits = tks_vk_traits_of(exec->device);
     const uint32_t tokens = tokens_per_thread(traits, how, params.tokens);
     const uint32_t whole = vectors_per_token(params.width, how->unit, how->unit_vectors);
-    const bool is_staged = tokens == 1 && whole <= STAGED_VECTORS && KNOB("ST", 1);
+    const bool is_staged = tokens == 1 && whole <= STAGED_VECTORS;
     /* In coarse steps, since each size is a pipeline. */
-    const uint32_t step = traits->is_software ? STAGED_VECTORS : STAGED_VECTORS / 4;
+    const uint32_t step = traits->is_software ? STAGED_VECTORS : STAGED_VECTORS / 6;
     const uint32_t vectors = ceil_div((uint32_t)tks_vk_max((int64_t)tokens * round_vectors(how), is_staged ? whole : 0), step) * step;
     if (!is_staged) {
         const tks_vk_kernel kernel = {&tks_shader_activations, TKS_VK_THREADS, {how->is_quantized, how->unit, tokens}, how->form};
@@ -78,8 +78,8 @@ static tks_status run_pass(const tks_exec *exec, const plan *how, struct matvec_
     const bool has_dot = how->is_quantized && traits->features & TKS_VULKAN_INTEGER_DOT_PRODUCT;
     const struct weight_format format = how->format;
     const tks_vk_kernel kernel = {has_dot ? &tks_shader_matvec_dot : &tks_shader_matvec, how->threads,
-        {format.low_bits, format.high_bits, format.zero, format.scales, how->is_quantized, tokens, how->slices, vectors + (uint32_t)KNOB("PAD", 0)},
-        (is_staged ? how->form | STAGES_X : 0) | (uint32_t)KNOB("ACC", 0)};
+        {format.low_bits, format.high_bits, format.zero, format.scales, how->is_quantized, tokens, how->slices, vectors},
+        is_staged ? how->form | STAGES_X : 0};
     const int64_t teams = tks_vk_ceil_div(params.rows, STRIP_ROWS) * (params.gate ? 2 : 1);
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, tks_vk_log2((int64_t)how->slices * ROW_LANES), teams);
     grid.inner = ceil_div(params.tokens, tokens); /* neighbours, so the cache serves the later ones */

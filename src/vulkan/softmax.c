@@ -6,11 +6,12 @@ extern const tks_vk_shader tks_shader_softmax;
 enum {
     MAX_VECTORS = 8,   /* that a thread holds */
     SLACK_BYTES = 128, /* leaves room for a misaligned start, and keeps tiles aligned */
-    TILE_BYTES = TKS_VK_THREADS * MAX_VECTORS * VECTOR_BYTES - SLACK_BYTES,
     MAX_JOINED_TILES = 1024,
-    MANY_ROWS = 128,
     FEW_VECTORS = 1 << 17 /* up to here, latency counts, and threads take fewer each */
 };
+
+#define TILE_VECTORS ((uint32_t)KNOB("TV", 4))
+#define TILE_BYTES (TKS_VK_THREADS * TILE_VECTORS * VECTOR_BYTES - SLACK_BYTES)
 
 static int64_t tiles_of(const tks_device *device, int64_t width, int64_t element_bytes) {
     const int64_t held =
@@ -47,17 +48,14 @@ static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
 static tks_status run_stage(const tks_exec *exec, const tks_softmax_args *args, uint32_t stage,
                             struct softmax_params params) {
     const tks_vk_kernel kernel = {.shader = &tks_shader_softmax,
-                                  .threads = stage == SOFTMAX_ROW ? tks_vk_traits_of(exec->device)->max_threads : TKS_VK_THREADS,
-                                  .constants = {tks_vk_type(args->type), MAX_VECTORS, stage, TKS_VK_THREADS}};
-    const int64_t units = args->rows * (stage == SOFTMAX_TOTAL || stage == SOFTMAX_ROW ? 1 : params.tiles);
+                                  .threads = TKS_VK_THREADS,
+                                  .constants = {tks_vk_type(args->type), TILE_VECTORS, stage, TKS_VK_THREADS}};
+    const int64_t units = args->rows * (stage == SOFTMAX_TOTAL ? 1 : params.tiles);
     params.units = (uint32_t)units;
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, units, false}, TKS_VK_PARAMS(params));
 }
 
-/* Tiles are read twice. Where rows are many, one workgroup makes both passes over a row, so that much
- * of the second finds it in the cache. */
 static tks_status run_tiles(const tks_exec *exec, const tks_softmax_args *args, struct softmax_params params) {
-    if (args->rows >= KNOB("MR", MANY_ROWS) && params.tiles <= SOFTMAX_ROW_TILES) return run_stage(exec, args, SOFTMAX_ROW, params);
     TKS_TRY(run_stage(exec, args, SOFTMAX_MEASURE, params));
     if (params.has_total) TKS_TRY(run_stage(exec, args, SOFTMAX_TOTAL, params));
     return run_stage(exec, args, SOFTMAX_NORMALIZE, params);

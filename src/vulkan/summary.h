@@ -23,10 +23,10 @@ static inline tks_status tks_vk_summarize(const tks_exec *exec, tks_type type, i
 static inline tks_vk_kernel tks_vk_ranking_kernel(const tks_device *device, const tks_vk_shader *shader, tks_type type,
                                                   int64_t rows, int64_t vocab, int64_t room) {
     const tks_vk_traits *traits = tks_vk_traits_of(device);
-    const bool is_wide = traits->is_software ? vocab > 1 << 17 : vocab > 1 << 13 && rows <= 160;
-    const int64_t threads = is_wide ? tks_vk_min(traits->max_threads, KNOB("RT", 512)) : tks_vk_min(traits->threads, KNOB("RS", 128));
+    const bool is_wide = traits->is_software ? vocab > 1 << 15 : vocab > 1 << 13 && rows <= 160;
+    const int64_t threads = is_wide ? tks_vk_min(traits->max_threads, traits->is_software && vocab > 1 << 17 ? 1024 : KNOB("RT", 512)) : tks_vk_min(traits->threads, KNOB("RS", 128));
     return (tks_vk_kernel){.shader = shader, .threads = (uint32_t)threads,
-                           .constants = {tks_vk_type(type), !is_wide && room <= 512 ? 512 : TKS_TOPK_MAX_K}};
+                           .constants = {tks_vk_type(type), !is_wide && room <= 512 ? 512 : TKS_TOPK_MAX_K, (uint32_t)KNOB("STOP", 0)}};
 }
 
 #endif

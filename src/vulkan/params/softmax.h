@@ -8,9 +8,6 @@
 #define SOFTMAX_MEASURE 1U   /* leaves each tile's maximum and sum */
 #define SOFTMAX_TOTAL 2U     /* joins those of a row, where they are too many for each tile to */
 #define SOFTMAX_NORMALIZE 3U /* writes each tile */
-#define SOFTMAX_ROW 4U       /* measures, joins and writes all tiles of a row */
-
-#define SOFTMAX_ROW_TILES 64U
 
 struct softmax_params {
     uint64_t from, to, temperature, lengths;

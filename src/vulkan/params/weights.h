@@ -88,7 +88,7 @@ IN_BOTH uint32_t vectors_per_token(uint32_t width, uint32_t unit_width, uint32_t
 struct matvec_params {
     uint64_t matrix, gate, x, y, bias, gate_bias, residual, prepared;
     int64_t x_stride, y_stride, residual_stride;
-    uint32_t rows, width, tokens, x_type, y_type, gate_function;
+    uint32_t rows, width, tokens, x_type, y_type, gate_function, zero;
 };
 
 #endif

@@ -45,12 +45,9 @@ void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
             else if (8 * octet < p.width)
                 given[i] = load_any_quarter(x, octet);
         }
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) {
-            if (start + i * THREADS < end) {
-                if (X_TYPE != Q8_0) given[i] = quantize(decode(X_TYPE, raw[i]), false);
-                put_quarter(token, start + i * THREADS + thread(), end, given[i]);
-            }
-        }
+        put_quarter(token, start + thread(), end, X_TYPE == Q8_0 ? given[0] : quantize(decode(X_TYPE, raw[0]), false));
+        if (start + THREADS < end)
+            put_quarter(token, start + THREADS + thread(), end, X_TYPE == Q8_0 ? given[1] : quantize(decode(X_TYPE, raw[1]), false));
     }
 }
 

@@ -23,7 +23,7 @@ shared uint slots[RUN];
 uint slot_of(uint token) { return token % GROUP * THREADS + token / GROUP % THREADS; }
 
 uint row, vocab;
-float x[MAX_GROUP];
+uvec4 x[VECTORS]; // the thread's group, as f32
 
 bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
 
@@ -76,9 +76,9 @@ void apply_tallies(bool is_bias, Penalties own) {
     for (; touched != 0; touched &= touched - 1) {
         const uint which = findLSB(touched);
         float logit = 0;
-        UNROLL for (uint i = 0; i < GROUP; i++) logit = i == which ? x[i] : logit;
+        UNROLL for (uint i = 0; i < GROUP; i++) logit = mix(logit, element_of(F32, x, i), i == which);
         logit = adjusted(logit, slots[which * THREADS + thread()], is_bias, own);
-        UNROLL for (uint i = 0; i < GROUP; i++) x[i] = i == which ? logit : x[i];
+        UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = mix(x[i / 4][i % 4], BITS(logit), i == which);
     }
 }
 
@@ -86,10 +86,10 @@ void main() {
     row = outer(), vocab = field(p.vocab, 0, COUNT_BITS);
     const uint group = inner() * THREADS + thread(), first = group * GROUP;
     const uint64_t logits = after(p.logits, row, int64_t(p.stride) * BYTES);
-    UNROLL for (uint at = 0; at < GROUP; at += PER_VECTOR) {
-        const uvec4 v = load_logits(logits, int(first + at), int(vocab));
-        UNROLL for (uint i = 0; i < PER_VECTOR; i++) x[at + i] = element(v, i);
-    }
+    uvec4 v[VECTORS];
+    v[0] = load_logits(logits, int(first), int(vocab)), v[1] = load_logits(logits, int(first + PER_VECTOR), int(vocab));
+    if (TYPE == F32) v[2] = load_logits(logits, int(first + 8), int(vocab)), v[3] = load_logits(logits, int(first + 12), int(vocab));
+    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = BITS(element_of(TYPE, v, i));
     uint allowed = ~0U;
     if (p.mask != 0 && first < vocab)
         allowed = int_at(after(p.mask, row, 4L * p.mask_stride), first / 32) >> first % 32;
@@ -102,7 +102,7 @@ void main() {
     const bool is_valid = BITS(own.repetition) - 1 < INFINITY_BITS - 1 && is_finite(own.frequency) &&
                           is_finite(own.presence) && own.count >= 0 && own.prompt_length >= 0;
     uint key;
-    vec4 raw = summarize(x, GROUP, 1, false, key);
+    vec4 raw = summarize(F32, x, 1, false, key);
     if (!is_valid) raw.y = NAN;
 
     ROLLED for (uint list = 0; list < 2; list++) {
@@ -115,9 +115,9 @@ void main() {
             tally_history(own);
         apply_tallies(is_bias, own);
     }
-    UNROLL for (uint i = 0; i < GROUP; i++) x[i] = has(allowed, 1 << i) ? x[i] : MASKED;
+    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
 
-    const vec4 tile = summarize(x, GROUP, inverse, true, key);
+    const vec4 tile = summarize(F32, x, inverse, true, key);
     const uint64_t summary = after(p.summaries, row, adjusted_bytes(vocab, LANES));
     if (4 * group < tiles_offset(4 * vocab)) store_word(summary + 4 * group, key);
     if (lane() == 0 && first < vocab) {
@@ -128,6 +128,6 @@ void main() {
     UNROLL for (uint i = 0; i < GROUP; i += 4) {
         if (first < vocab)
             store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i),
-                         BITS(vec4(x[i], x[i + 1], x[i + 2], x[i + 3])));
+                         x[i / 4]);
     }
 }

@@ -35,6 +35,7 @@ const uint IN_FLIGHT = TYPE == F32 || TYPE == ANY_FLOATS ? 4 : 8; // octets of a
 const uint QUADS = (QUERIES + 3) / 4;
 
 // The queries, octet by octet with a gap that spreads the banks. At the end, the sums of the slices.
+const uint ROUND = QUERIES > 1 ? 2 : 1;
 const uint QUERY_VECTORS = (2 * QUERIES + 1) * (FORM != 0 ? FORM & 127 : MAX_OCTETS);
 shared vec4 vectors[QUERY_VECTORS > 4 * THREADS ? QUERY_VECTORS : 4 * THREADS];
 
@@ -134,6 +135,17 @@ void add_dots(Raw raw[THREAD_POSITIONS], uint octet) {
     }
 }
 
+// Of the one among four positions that this lane ends up with.
+float score_of(uint q) {
+    if (q >= QUERIES) return 0;
+    float score = trade_half(trade_half(dots[0][q], dots[1][q], 1), trade_half(dots[2][q], dots[3][q], 1), 2);
+    if (ROW_LANES > 4) score += trade(score, 4);
+    if (ROW_LANES > 8) score += trade(score, 8);
+    return has(OPTIONS, HAS_SOFTCAP) ? capped(score * p.scale) : score * p.scale;
+}
+
+vec4 four_scores(uint q) { return vec4(score_of(q), score_of(q + 1), score_of(q + 2), score_of(q + 3)); }
+
 void score_tile(uint first, uint side) {
     const uint member = thread() % ROW_LANES, base = thread() / ROW_LANES * THREAD_POSITIONS;
     const uint OCTETS = IN_FLIGHT / THREAD_POSITIONS;
@@ -155,16 +167,8 @@ void score_tile(uint first, uint side) {
         }
     }
     const uint own = base + member % THREAD_POSITIONS;
-    vec4 scores[2] = {vec4(0), vec4(0)};
-    const bool is_seen = key_rows[own] != zeros();
-    UNROLL for (uint q = 0; q < QUERIES; q++) {
-        float score = trade_half(trade_half(dots[0][q], dots[1][q], 1), trade_half(dots[2][q], dots[3][q], 1), 2);
-        if (ROW_LANES > 4) score += trade(score, 4);
-        if (ROW_LANES > 8) score += trade(score, 8);
-        score *= p.scale;
-        if (has(OPTIONS, HAS_SOFTCAP)) score = capped(score);
-        scores[q / 4][q % 4] = mix(MASKED, score, is_seen);
-    }
+    const bvec4 is_seen = bvec4(key_rows[own] != zeros());
+    const vec4 scores[2] = {mix(vec4(MASKED), four_scores(0), is_seen), mix(vec4(MASKED), four_scores(4), is_seen)};
     if (member >= THREAD_POSITIONS) return;
     UNROLL for (uint q = 0; q < QUERIES; q++) {
         if (STAGE == FUSED && q % 4 == 0) weights[side][q / 4 * TILE + own] = scores[q / 4];
@@ -173,9 +177,10 @@ void score_tile(uint first, uint side) {
     }
 }
 
-// For the first QUERIES warps.
+// A warp takes a query. Where the warps are more, the others repeat that work and keep nothing, since
+// shuffles under a branch cost more.
 void weigh_tile(uint side) {
-    const uint q = warp(), first = q / 4 * TILE + lane();
+    const uint q = warp() % QUERIES, first = q / 4 * TILE + lane();
     float scores[TILE / LANES], own_top = tops[q];
     const float earlier_top = own_top;
     UNROLL for (uint i = 0; i < TILE / LANES; i++) own_top = max(own_top, scores[i] = weights[side][first + i * LANES][q % 4]);
@@ -183,6 +188,7 @@ void weigh_tile(uint side) {
     float sum = 0;
     UNROLL for (uint i = 0; i < TILE / LANES; i++) sum += scores[i] = exp_or_nan(scores[i] - against);
     sum = warp_sum(sum);
+    if (warp() >= QUERIES) return;
     UNROLL for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q % 4] = scores[i];
     const float shrink = exp_or_nan(earlier_top - against);
     if (lane() == 0) tops[q] = top, totals[q] = fma(totals[q], shrink, sum), shrinks[q] = shrink;
@@ -219,22 +225,24 @@ void add_value(Octet value, uint at, uint side) {
     UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q / 4][q % 4]);
 }
 
+void add_fetched(uint first_step, uint side) {
+    UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        if (has_position(first_step + i)) add_value(decode_cached(values[i]), own_slice + (first_step + i) * SLICES, side);
+    }
+}
+
 // The first values are already on their way.
 void add_values(uint side) {
     UNROLL for (uint q = 0; q < QUERIES; q++) {
         if (STAGE == FUSED) sums[q] = times(sums[q], shrinks[q]);
     }
-    ROLLED for (uint step = 0; step * SLICES < TILE; step += IN_FLIGHT) {
-        if (step > 0) fetch_values(step, side);
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
-            if (has_position(step + i)) add_value(decode_cached(values[i]), own_slice + (step + i) * SLICES, side);
-        }
-    }
+    add_fetched(0, side);
+    if (IN_FLIGHT * SLICES >= TILE) return;
+    ROLLED for (uint step = IN_FLIGHT; step * SLICES < TILE; step += IN_FLIGHT) fetch_values(step, side), add_fetched(step, side);
 }
 
 // Through shared memory, two queries at a time. Each round moves the next two to the front.
 void write_part(uint64_t first, uint head_bytes) {
-    const uint ROUND = QUERIES > 1 ? 2 : 1;
     ROLLED for (uint start = 0; start < heads; start += ROUND) {
         if (start > 0) barrier();
         UNROLL for (uint q = 0; q < QUERIES; q++) {
@@ -278,14 +286,13 @@ void main() {
     if (STAGE == FUSED) load_queries();
     barrier();
 
-    const bool weighs = (LANES == SUBGROUP ? agreed(warp()) : warp()) < QUERIES;
     ROLLED for (uint first = start, side = 0; first < end; first += TILE, side ^= 1) {
         if (STAGE == FUSED) score_tile(first, side);
         fetch_values(0, side);
         if (STAGE == APPLY) load_probabilities(first, end, side);
         barrier();
         if (first + TILE < end) find_rows(first + TILE, end, side ^ 1);
-        if (STAGE == FUSED && weighs) weigh_tile(side);
+        if (STAGE == FUSED) weigh_tile(side);
         barrier();
         add_values(side);
     }

@@ -52,9 +52,8 @@ void main() {
             sum = fma(own[i], vec4(weight), sum), total = fma(state[i].y, weight, total);
         }
     }
-    UNROLL for (uint bit = findMSB(VECTORS); bit < LANE_BITS; bit++) {
-        sum += subgroupShuffleXor(sum, 1 << bit), total += trade(total, 1 << bit);
-    }
+    if (LANES > 8) sum += subgroupShuffleXor(sum, 8), total += trade(total, 8);
+    if (LANES > 16) sum += subgroupShuffleXor(sum, 16), total += trade(total, 16);
     if (lane() < VECTORS) sums[warp()][lane()] = sum;
     if (lane() == 0) states[warp()] = vec2(top, total);
     barrier();

@@ -18,15 +18,16 @@ layout(constant_id = THREADS_CONSTANT) const uint THREADS = 256;
 // within a warp, so a larger subgroup acts as several.
 layout(constant_id = LANES_CONSTANT) const uint LANES = 32;
 layout(constant_id = SUBGROUP_CONSTANT) const uint SUBGROUP = 32;
-const uint WARPS = THREADS / LANES, LANE_BITS = LANES == 32 ? 5 : LANES == 16 ? 4 : 3;
+const uint WARPS = THREADS / LANES;
 
 layout(constant_id = FORM_CONSTANT) const uint FORM = 0;
 #define OPTIONS (FORM != 0 ? FORM : p.options)
 
 #define CONSTANT(number) layout(constant_id = FIRST_CONSTANT + number) const
 #define PARAMS(type) layout(push_constant) uniform Params { type p; }
-// NVIDIA's compiler goes its own way. It unrolls a loop only if that counts in equal steps, and has no
-// `continue` and no other loop left inside. An array that a remaining loop indexes goes to memory.
+
+// NVIDIA's compiler takes these as hints. It unrolls no loop that has a shuffle, a `continue` or another
+// loop left inside, and an array that a loop still indexes goes to memory. So such loops are written out.
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
 #define RARELY [[dont_flatten]]

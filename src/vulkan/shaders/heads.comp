@@ -13,7 +13,7 @@
 #include "rms.glsl"
 
 CONSTANT(0) bool ROTATES = false;
-CONSTANT(1) uint HEADS = 1; // of a team
+CONSTANT(1) uint HEADS = 1; // of a team: 1 or 2
 PARAMS(heads_params);
 
 #define FROM_TYPE field(OPTIONS, FROM_TYPE_FIELD)
@@ -68,7 +68,7 @@ void fill_turns(uint first_token) {
 
 // Four elements from `index` on, of the team's head number `head`.
 vec4 rotated(vec4 x, uint head, uint index) {
-    const uint turns = thread() >> TOKEN_SHIFT << TEAM_SHIFT, team = thread() >> TEAM_SHIFT << TEAM_SHIFT;
+    const uint turns = (thread() - team_member(TOKEN_SHIFT)) >> HEADS_SHIFT, team = thread() - team_member(TEAM_SHIFT);
     const bvec4 turns_here = lessThan(index + uvec4(0, 1, 2, 3), uvec4(2 * PAIRS));
     vec4 cosine, sine, partner;
     if (has(OPTIONS, IS_INTERLEAVED)) {
@@ -103,6 +103,20 @@ uint64_t slot_address(int64_t slot, uint bytes) {
     return uint64_t(slot) < uint64_t(p.pages) * p.page_slots ? address : 0;
 }
 
+uint stored_bytes() { return STORED_TYPE == Q8_0 ? 1 : bytes_of(STORED_TYPE); }
+
+void append(uint64_t slot, uint head, uint dim, Raw raw) {
+    write_octet(STORED_TYPE, head_of(slot, 0, 0, head, p.head_stride, stored_bytes()), team_member(TEAM_SHIFT), slot != 0 ? dim : 0,
+                decode(FROM_TYPE, raw));
+}
+
+Octet before_turning(Raw raw, Raw weight) {
+    const Octet x = decode(FROM_TYPE, raw);
+    if (!has(OPTIONS, HAS_NORM)) return x;
+    const float inverse = inverse_rms(team_sum(sum_of_squares(x), 1 << TEAM_SHIFT), 8 * OCTETS, p.epsilon);
+    return normalized(x, inverse, decode(NORM_TYPE, weight), p.weight_offset);
+}
+
 void main() {
     const uint token = team_number(TOKEN_SHIFT), at = team_member(TEAM_SHIFT), bytes = bytes_of(FROM_TYPE);
     const uint first_head = ((inner() << HEADS_SHIFT) + (team_member(TOKEN_SHIFT) >> TEAM_SHIFT)) * HEADS;
@@ -117,14 +131,9 @@ void main() {
         const Raw weight = fetch_at(NORM_TYPE, p.weight, at, has(OPTIONS, HAS_NORM) ? 8 * OCTETS : 0);
         fill_turns(outer() * (THREADS >> TOKEN_SHIFT));
         Octet x[HEADS];
-        UNROLL for (uint h = 0; h < HEADS; h++) {
-            x[h] = decode(FROM_TYPE, raw[h]);
-            if (has(OPTIONS, HAS_NORM)) {
-                const float inverse = inverse_rms(team_sum(sum_of_squares(x[h]), 1 << TEAM_SHIFT), 8 * OCTETS, p.epsilon);
-                x[h] = normalized(x[h], inverse, decode(NORM_TYPE, weight), p.weight_offset);
-            }
-            elements[h][0][thread()] = x[h].low, elements[h][1][thread()] = x[h].high;
-        }
+        x[0] = before_turning(raw[0], weight);
+        if (HEADS > 1) x[HEADS - 1] = before_turning(raw[HEADS - 1], weight);
+        UNROLL for (uint h = 0; h < HEADS; h++) elements[h][0][thread()] = x[h].low, elements[h][1][thread()] = x[h].high;
         barrier();
         UNROLL for (uint h = 0; h < HEADS; h++) {
             if (PAIRS > 0) x[h] = Octet(rotated(x[h].low, h, 8 * at), rotated(x[h].high, h, 8 * at + 4));
@@ -134,10 +143,7 @@ void main() {
         }
     }
     if (!has(OPTIONS, HAS_CACHE)) return;
-    const uint stored_bytes = STORED_TYPE == Q8_0 ? 1 : bytes_of(STORED_TYPE);
-    const uint64_t stored = slot_address(slot, stored_bytes);
-    UNROLL for (uint h = 0; h < HEADS; h++) {
-        write_octet(STORED_TYPE, head_of(stored, 0, 0, first_head + h, p.head_stride, stored_bytes), at,
-                    stored != 0 ? dims[h] : 0, decode(FROM_TYPE, raw[h]));
-    }
+    const uint64_t stored = slot_address(slot, stored_bytes());
+    append(stored, first_head, dims[0], raw[0]);
+    if (HEADS > 1) append(stored, first_head + 1, dims[HEADS - 1], raw[HEADS - 1]);
 }

@@ -40,33 +40,38 @@ void put_pair(uint index, uint which, uvec2 value) { staged[index][2 * which] = 
 
 float sums[TOKENS][ROWS];
 
-uvec4 activations(uint unit, uint token, uint vector) {
-    return staged[vector_index(IS_STAGED ? unit : unit % SLICES, 0, 0) + vector_index(0, token, vector)];
+uint staged_index(uint unit, uint token, uint vector) {
+    return vector_index(IS_STAGED ? unit : unit % SLICES, 0, 0) + vector_index(0, token, vector);
 }
 
-void stage_round(uint first_unit, uint units) {
-    const uint first = vector_index(first_unit, 0, 0), count = vector_index(ceil_div(units, SIDE_BY_SIDE) * SIDE_BY_SIDE, 0, 0) - first;
-    const uint64_t from = after(prepared_block(inner()), first + thread(), VECTOR_BYTES);
-    uvec4 v[(ROUND_VECTORS + THREADS - 1) / THREADS];
+uvec4 activations(uint unit, uint token, uint vector) { return staged[staged_index(unit, token, vector)]; }
+
+uvec4 next_round[(ROUND_VECTORS + THREADS - 1) / THREADS];
+
+void fetch_round(uint first_unit, uint units) {
+    const uint end = vector_index(ceil_div(units, SIDE_BY_SIDE) * SIDE_BY_SIDE, 0, 0);
+    const uint first = vector_index(first_unit, 0, 0) + thread();
+    const uint64_t from = after(prepared_block(inner()), first, VECTOR_BYTES);
     UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
-        if (i + thread() < min(count, ROUND_VECTORS)) v[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
+        if (i + thread() < ROUND_VECTORS && first + i < end) next_round[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
     }
+}
+
+void stage_round() {
     barrier();
     UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
-        if (i + thread() < ROUND_VECTORS) staged[i + thread()] = v[i / THREADS];
+        if (i + thread() < ROUND_VECTORS) staged[i + thread()] = next_round[i / THREADS];
     }
     barrier();
 }
 
 #ifdef WITH_DOT_PRODUCT
-// OpSDotAccSat on packed bytes, which older compilers have no name for. No sum here saturates.
+// OpSDot on packed bytes, which older compilers have no name for.
 // clang-format off
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018], id = 4450)
 int signed_dot(uint a, uint b, spirv_literal int format);
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018], id = 4453)
-int signed_dot_acc(uint a, uint b, int c, spirv_literal int format);
 // clang-format on
-int add_dot(int sum, uint a, uint b) { return (FORM & 8) != 0 ? signed_dot_acc(a, b, sum, 0) : sum + signed_dot(a, b, 0); }
+int add_dot(int sum, uint a, uint b) { return sum + signed_dot(a, b, 0); }
 #else
 int add_dot(int sum, uint a, uint b) {
     UNROLL for (int at = 0; at < 32; at += 8) sum += bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
@@ -79,16 +84,17 @@ int add_dot(int sum, uint a, uint b) {
 bool has_token(uint token) { return token == 0 || inner() * TOKENS + token < p.tokens; }
 
 void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
-    const uvec4 about = activations(unit, token, 4);
+    const uint last = staged_index(unit, token, 4);
+    const uvec2 about = uvec2(staged[last][2 * group], staged[last][2 * group + 1]);
     const uvec4 x[2] = {activations(unit, token, 2 * group), activations(unit, token, 2 * group + 1)};
-    const float x_scale = FLOAT(about[2 * group]);
-    const ivec2 x_sums = ivec2(bitfieldExtract(int(about[2 * group + 1]), 0, 16), int(about[2 * group + 1]) >> 16);
+    const float x_scale = FLOAT(about.x);
+    const ivec2 x_sums = ivec2(bitfieldExtract(int(about.y), 0, 16), int(about.y) >> 16);
     UNROLL for (uint row = 0; row < ROWS; row++) {
-        const Scales s = scales_of(w[row], group);
+        const Scales s = scales_of(w[row], 0);
         ivec2 dots = -int(ZERO) * (HAS_HALVES ? x_sums : ivec2(x_sums.x + x_sums.y, 0));
         UNROLL for (uint quad = 0; quad < 8; quad++) {
             const uint h = HAS_HALVES ? quad / 4 : 0;
-            dots[h] = add_dot(dots[h], codes_of(w[row], 8 * group + quad), x[quad / 4][quad % 4]);
+            dots[h] = add_dot(dots[h], codes_of(w[row], quad), x[quad / 4][quad % 4]);
         }
         const float total = float(dots.x * s.factors.x + dots.y * s.factors.y);
         sums[token][row] = fma(total * x_scale, s.scale, sums[token][row]);
@@ -97,16 +103,22 @@ void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
     }
 }
 
+// The same holds for a count that it cannot see, and so cannot unroll.
+uint steps(uint count) { return TOKENS == 1 && !IS_SOFTWARE ? count : count + p.zero; }
+
 void add_quantized(Unit w[ROWS], uint unit) {
-    UNROLL for (uint token = 0; token < TOKENS; token++) {
-        RARELY if (has_token(token)) add_group(w, unit, 0, token), add_group(w, unit, 1, token);
+    for (uint group = 0; group < steps(2); group++) {
+        UNROLL for (uint token = 0; token < TOKENS; token++) {
+            RARELY if (has_token(token & ~1)) add_group(w, unit, group, token);
+        }
+        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], false), drop_sixteen(w[row], true);
     }
 }
 
 // 16 weights of each row.
 void add_sixteen(Unit w[ROWS], uint unit, uint first) {
     vec4 weights[ROWS][4];
-    UNROLL for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], first + i % 4);
+    UNROLL for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], i % 4);
     UNROLL for (uint token = 0; token < TOKENS; token++) {
         RARELY if (has_token(token & ~1)) {
             UNROLL for (uint quad = 0; quad < 4; quad++) {
@@ -120,9 +132,10 @@ void add_sixteen(Unit w[ROWS], uint unit, uint first) {
 }
 
 void add_floats(Unit w[ROWS], uint unit) {
-    add_sixteen(w, unit, 0);
-    if (UNIT > 16) add_sixteen(w, unit, 4);
-    if (UNIT > 32) add_sixteen(w, unit, 8), add_sixteen(w, unit, 12);
+    for (uint step = 0; step < steps(UNIT / 16); step++) {
+        add_sixteen(w, unit, 4 * step);
+        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], step % 2 == 1);
+    }
 }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.
@@ -176,6 +189,8 @@ void main() {
         else
             factor = prepare_floats(p.x, 0);
         barrier();
+    } else {
+        fetch_round(0, units);
     }
     UNROLL for (uint token = 0; token < TOKENS; token++) {
         UNROLL for (uint i = 0; i < ROWS; i++) sums[token][i] = 0;
@@ -183,7 +198,7 @@ void main() {
 
     ROLLED for (uint first = 0; first < units; first += SLICES) {
         const uint unit = first + slice;
-        if (!IS_STAGED) stage_round(first, units);
+        if (!IS_STAGED) stage_round(), fetch_round(first + SLICES, units);
         UNROLL for (uint i = 0; i < ROWS; i++) {
             w[i] = ahead[i];
             if (unit + SLICES < units) ahead[i] = fetch_unit(strip, units, unit + SLICES, row + i * ROW_LANES);

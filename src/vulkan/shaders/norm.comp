@@ -73,25 +73,29 @@ float inverse_of(bool of_sum, float x_inverse) {
     return inverse_rms(team_sum(total, team), p.width, p.epsilon);
 }
 
+bool ends_with_norm() { return !RESIDUAL_AFTER || has(OPTIONS, HAS_NEXT_WEIGHT); }
+
+void write(Operands from, uint at, float x_inverse, float inverse) {
+    const Raw raw = HAS_RESIDUAL ? sum_of(from, x_inverse) : from.x;
+    if (HAS_RESIDUAL && p.sum != 0) store_at(RESIDUAL_TYPE, after(p.sum, row, p.sum_stride), at, width, raw);
+    Octet y = decode(HAS_RESIDUAL ? RESIDUAL_TYPE : X_TYPE, raw);
+    if (ends_with_norm())
+        y = RESIDUAL_AFTER ? norm(y, inverse, HAS_NEXT_WEIGHT, from.next_weight) : norm(y, inverse, HAS_WEIGHT, from.weight);
+    write_octet(Y_TYPE, after(p.y, row, p.y_stride), at, width, y);
+}
+
+void write_run(uint run, float x_inverse, float inverse) {
+    write(held[0], octet_of(run, 0), x_inverse, inverse);
+    write(held[1], octet_of(run, 1), x_inverse, inverse);
+}
+
 void main() {
     team = 1 << TEAM_SHIFT, row = team_number(TEAM_SHIFT);
     width = row < p.rows ? p.width : 0;
     if (IS_HELD) load(0);
     const float x_inverse = !HAS_RESIDUAL || RESIDUAL_AFTER ? inverse_of(false, 0) : 0;
-    const bool ends_with_norm = !RESIDUAL_AFTER || has(OPTIONS, HAS_NEXT_WEIGHT);
-    const float inverse = HAS_RESIDUAL && ends_with_norm ? inverse_of(true, x_inverse) : x_inverse;
+    const float inverse = HAS_RESIDUAL && ends_with_norm() ? inverse_of(true, x_inverse) : x_inverse;
 
-    for (uint run = 0; run < runs(); run++) {
-        if (!IS_HELD) load(run);
-        UNROLL for (uint i = 0; i < NORM_OCTETS; i++) {
-            const uint at = octet_of(run, i);
-            const Raw raw = HAS_RESIDUAL ? sum_of(held[i], x_inverse) : held[i].x;
-            if (HAS_RESIDUAL && p.sum != 0) store_at(RESIDUAL_TYPE, after(p.sum, row, p.sum_stride), at, width, raw);
-            Octet y = decode(HAS_RESIDUAL ? RESIDUAL_TYPE : X_TYPE, raw);
-            if (ends_with_norm)
-                y = RESIDUAL_AFTER ? norm(y, inverse, HAS_NEXT_WEIGHT, held[i].next_weight)
-                                   : norm(y, inverse, HAS_WEIGHT, held[i].weight);
-            write_octet(Y_TYPE, after(p.y, row, p.y_stride), at, width, y);
-        }
-    }
+    if (IS_HELD) write_run(0, x_inverse, inverse);
+    for (uint run = 0; !IS_HELD && run < runs(); run++) load(run), write_run(run, x_inverse, inverse);
 }

@@ -90,3 +90,14 @@ vec4 weights_of(Unit u, uint quad) {
     if (!HAS_MINIMUM) return levels * scale;
     return fma(levels, vec4(scale), vec4(HAS_HALVES ? -s.minimum * float(s.min_factors[h]) : -s.minimum));
 }
+
+// Moves the next 16 weights to the front, so that a loop can go through a unit in registers.
+void drop_sixteen(inout Unit u, bool ends_group) {
+    const uint WORDS = SCALES == FLOATS ? 8 : LOW_BITS / 2;
+    UNROLL for (uint i = 0; i + WORDS < 2 * LOW_BITS; i++) u.low[i / 4][i % 4] = u.low[(i + WORDS) / 4][(i + WORDS) % 4];
+    if (HIGH_BITS == 1) u.high.x = ends_group ? u.high.y : u.high.x >> 4;
+    if (HIGH_BITS == 2) u.high = u.high.yzww;
+    if (HAS_HALVES) u.own.x >>= 8;
+    if (ends_group && (SCALES == GROUP_SCALES || SCALES == GROUP_FACTORS)) u.own.x >>= 16;
+    if (ends_group && SCALES == GROUP_ADDENDS) u.own.x = u.own.y;
+}

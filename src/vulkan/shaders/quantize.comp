@@ -11,7 +11,7 @@
 #include "q8_0.glsl"
 
 CONSTANT(0) uint TYPE = F32;
-CONSTANT(1) uint OCTETS = 2; // that a thread has in flight
+CONSTANT(1) uint OCTETS = 2; // that a thread has in flight: 1 or 2
 PARAMS(quantize_params);
 
 void main() {
@@ -22,7 +22,7 @@ void main() {
     UNROLL for (uint i = 0; i < OCTETS; i++) {
         raw[i] = fetch_at(TYPE, after(p.from, row, p.from_stride), first + i * team, p.width);
     }
-    UNROLL for (uint i = 0; i < OCTETS; i++) {
-        write_octet(Q8_0, after(p.to, row, p.to_stride), first + i * team, p.width, decode(TYPE, raw[i]));
-    }
+    const uint64_t to = after(p.to, row, p.to_stride);
+    write_octet(Q8_0, to, first, p.width, decode(TYPE, raw[0]));
+    if (OCTETS > 1) write_octet(Q8_0, to, first + team, p.width, decode(TYPE, raw[OCTETS - 1]));
 }

@@ -4,7 +4,8 @@
 // gives a cut, and only the groups that reach it are read again. A search is a few rounds of a
 // histogram, each over the one bin of the last that holds the goal. That is exact on any input.
 //
-// The includer defines WITH_MASS as true or false. All threads call each function together.
+// The includer defines WITH_MASS as true or false, and with masses brings no row that has NaN.
+// All threads call each function together.
 
 // A rank is a key above an inverted index, so no two tokens have the same, and larger is better.
 const uint INDEX_BITS = 22, LAST_INDEX = (1 << INDEX_BITS) - 1;
@@ -14,12 +15,13 @@ uint key_in(uint64_t rank) { return uint(rank >> INDEX_BITS); }
 float logit_of(uint64_t rank) { return value_of(key_in(rank)); }
 
 const uint GROUP = GROUP_BYTES / BYTES, GROUP_VECTORS = GROUP_BYTES / VECTOR_BYTES;
+CONSTANT(2) uint STOP = 0; /*KNOB*/
 CONSTANT(1) uint MAX_GATHERED = 2048;
 const uint MAX_LISTED = MAX_GATHERED + MAX_GATHERED / 2, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
 
 // Keys are like logarithms, so bins that reached down to zero would be coarse. A search begins
-// with the best four octaves.
-const uint64_t WINDOW = 1UL << (25 + INDEX_BITS);
+// with the best two octaves.
+const uint64_t WINDOW = 1UL << (24 + INDEX_BITS);
 
 // The row.
 uint64_t logits, summary;
@@ -98,15 +100,18 @@ Range from_the_top(uint64_t low) { return Range(low, rank_of(key_of(top), 0), NO
 
 Amount agreed(Amount a) { return Amount(agreed(a.count), WITH_MASS ? agreed(a.mass) : 0); }
 
+void scan_step(inout Amount own, inout Amount before, uint distance) {
+    if (distance >= LANES) return;
+    const Amount other = Amount(trade(own.count, distance), WITH_MASS ? trade(own.mass, distance) : 0);
+    if (has(lane(), distance)) before = plus(before, other);
+    own = plus(own, other);
+}
+
 // What the earlier threads have between them. A barrier must come between two calls.
 Amount scan(Amount own) {
     Amount before = NOTHING;
-    UNROLL for (uint bit = 0; bit < LANE_BITS; bit++) {
-        const uint distance = 1 << bit;
-        const Amount other = Amount(trade(own.count, distance), WITH_MASS ? trade(own.mass, distance) : 0);
-        if (has(lane(), distance)) before = plus(before, other);
-        own = plus(own, other);
-    }
+    scan_step(own, before, 1), scan_step(own, before, 2), scan_step(own, before, 4);
+    scan_step(own, before, 8), scan_step(own, before, 16);
     if (lane() == 0) of_warps[warp()] = own;
     barrier();
     Amount earlier = NOTHING;
@@ -206,7 +211,7 @@ void list_groups(uint64_t low) {
 void visit(uvec4 v, uint first, Range range, uint shift, bool keeps) {
     uint keys[8], wanted = 0;
     UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
-        keys[i] = key_of(element(v, i));
+        keys[i] = WITH_MASS ? key_of_number(BITS(element(v, i))) : key_of(element(v, i));
         wanted |= uint(keys[i] - key_in(range.low) <= key_in(range.high) - key_in(range.low)) << i;
     }
     for (; wanted != 0; wanted &= wanted - 1) {
@@ -281,9 +286,22 @@ uint gather(Range range) {
 
 // A step of the network within a warp. Of two lanes that differ by `flip`, the better goes to the one
 // without `bit`.
-uint64_t exchange_near(uint64_t rank, uint flip, uint bit) {
+void exchange_near(inout uint64_t rank, uint flip, uint bit) {
     const uint64_t other = trade(rank, flip);
-    return mix(rank, other, (other > rank) != has(lane(), bit));
+    rank = mix(rank, other, (other > rank) != has(lane(), bit));
+}
+
+// The steps that end a merge into runs of `size`.
+void settle(inout uint64_t rank, uint size) {
+    if (size > 32 && LANES > 16) exchange_near(rank, 16, 16);
+    if (size > 16 && LANES > 8) exchange_near(rank, 8, 8);
+    if (size > 8) exchange_near(rank, 4, 4);
+    if (size > 4) exchange_near(rank, 2, 2);
+    if (size > 2) exchange_near(rank, 1, 1);
+}
+
+void merge_near(inout uint64_t rank, uint size) {
+    if (size <= LANES) exchange_near(rank, size - 1, size / 2), settle(rank, size);
 }
 
 void exchange_far(uint count, uint bit, uint flip) {
@@ -294,17 +312,15 @@ void exchange_far(uint count, uint bit, uint flip) {
     barrier();
 }
 
-// Each run of a warp's length.
-void sort_runs(uint count) {
+// All the steps that stay within a warp: the first, or the last of a longer merge.
+void exchange_within_warps(uint count, bool is_first) {
     for (uint start = 0; start < count; start += THREADS) {
         const uint i = start + thread();
         uint64_t rank = i < count ? gathered(i) : 0;
-        UNROLL for (uint size = 0; size < LANE_BITS; size++) {
-            UNROLL for (uint down = 0; down < LANE_BITS; down++) {
-                const uint bit = 1 << size >> down;
-                if (bit > 0) rank = exchange_near(rank, down == 0 ? 2 * bit - 1 : bit, bit);
-            }
-        }
+        if (is_first)
+            merge_near(rank, 2), merge_near(rank, 4), merge_near(rank, 8), merge_near(rank, 16), merge_near(rank, 32);
+        else
+            settle(rank, 64);
         if (i < count) pool[i] = unpackUint2x32(rank);
     }
     barrier();
@@ -329,16 +345,10 @@ void sort_gathered(uint count) {
         barrier();
         return;
     }
-    sort_runs(count);
+    exchange_within_warps(count, true);
     for (uint size = 2 * LANES; size < 2 * count; size *= 2) {
         for (uint step = size / 2; step >= LANES; step /= 2) exchange_far(count, step, 2 * step == size ? size - 1 : step);
-        for (uint start = 0; start < count; start += THREADS) {
-            const uint i = start + thread();
-            uint64_t rank = i < count ? gathered(i) : 0;
-            UNROLL for (uint bit = LANE_BITS; bit > 0; bit--) rank = exchange_near(rank, 1 << bit - 1, 1 << bit - 1);
-            if (i < count) pool[i] = unpackUint2x32(rank);
-        }
-        barrier();
+        exchange_within_warps(count, false);
     }
 }
 

@@ -21,10 +21,14 @@ const uint ROOM = SLOTS * LANES, MAX_K = 32;
 
 // A warp's experts. Then each group's first holds the group's key.
 shared uint ranked[ROUTE_WARPS * ROOM];
+shared uint chosen_keys[ROUTE_WARPS * MAX_K], chosen_experts[ROUTE_WARPS * MAX_K];
 
 float top, inverse_total; // of the softmax
 
-uint expert_of(uint slot) { return slot * LANES + lane(); }
+uint expert_of(uint slot) { return lane() * SLOTS + slot; }
+
+// Whether no lower lane says so too. A subgroup of several warps has a word of the ballot for each.
+bool is_first_lane(bool says) { return findLSB(subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0]) == lane(); }
 
 void wait_for_warp() { subgroupMemoryBarrierShared(), subgroupBarrier(); }
 
@@ -130,27 +134,28 @@ void main() {
     }
     if (has(OPTIONS, HAS_GROUPS)) keep_best_groups(keys, logits);
 
-    // Choice `place` ends up in lane place % LANES.
-    const uint HELD = MAX_K / LANES;
-    uint chosen[HELD];
-    uint chosen_keys[HELD];
-    UNROLL for (uint h = 0; h < HELD; h++) {
-        chosen[h] = 0, chosen_keys[h] = MASK_KEY;
-        for (uint place = 0; h * LANES + place < min(K, (h + 1) * LANES); place++) {
-            uint own = OUT, slot = 0;
-            UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
-            const uint key = warp_max(own);
-            UNROLL for (int i = int(SLOTS) - 1; i >= 0; i--) slot = keys[i] == own ? i : slot;
-            const uint expert = ~warp_max(mix(0U, ~expert_of(slot), own == key));
-            UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = expert_of(i) == expert ? OUT : keys[i];
-            if (place == lane()) chosen[h] = expert, chosen_keys[h] = key;
+    const uint choices = warp() * MAX_K;
+    for (uint place = 0; place < K; place++) {
+        uint own = OUT;
+        UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
+        bool is_best = is_first_lane(own == warp_max(own));
+        if (is_best) chosen_keys[choices + place] = own;
+        UNROLL for (uint i = 0; i < SLOTS; i++) {
+            const bool is_chosen = is_best && keys[i] == own;
+            if (is_chosen) chosen_experts[choices + place] = expert_of(i);
+            keys[i] = mix(keys[i], OUT, is_chosen), is_best = is_best && !is_chosen;
         }
     }
+    wait_for_warp();
 
+    // Lane place % LANES weighs choice `place`.
+    const uint HELD = MAX_K / LANES;
+    uint chosen[HELD];
     Score scores[HELD];
     uint highest = MASK_KEY;
     UNROLL for (uint h = 0; h < HELD; h++) {
-        float logit = value_of(chosen_keys[h]);
+        chosen[h] = chosen_experts[choices + h * LANES + lane()];
+        float logit = h * LANES + lane() < K ? value_of(chosen_keys[choices + h * LANES + lane()]) : MASKED;
         if (has(OPTIONS, HAS_BIAS) && h * LANES + lane() < K) logit = load_float(TYPE, row + chosen[h] * bytes_of(TYPE));
         scores[h] = score_of(logit);
         highest = max(highest, key_of(scores[h].exponent));

@@ -56,18 +56,14 @@ Totals measure(float inverse_temperature) {
     return key == BROKEN_KEY ? Totals(0, NAN) : Totals(value_of(key), float(sum) * power_of_two(-45));
 }
 
-shared vec2 of_tiles[SOFTMAX_ROW_TILES];
-
-vec2 tile_totals(uint64_t totals, uint i) { return STAGE == SOFTMAX_ROW ? of_tiles[i] : FLOAT(load_pair(totals + 8 * i)); }
-
 Totals join(uint64_t totals, uint count, float inverse_temperature) {
     uint key = MASK_KEY;
-    for (uint i = thread() % TEAM; i < count; i += TEAM) key = max(key, key_of(tile_totals(totals, i).x));
+    for (uint i = thread() % TEAM; i < count; i += TEAM) key = max(key, key_of(float_at(totals, 2 * i)));
     const float top = value_of(team_max(key, TEAM));
     const Scale scale = scale_of(top, inverse_temperature);
     float sum = 0;
     for (uint i = thread() % TEAM; i < count; i += TEAM) {
-        const vec2 tile = tile_totals(totals, i);
+        const vec2 tile = FLOAT(load_pair(totals + 8 * i));
         sum += tile.y * weight_of(scale, tile.x);
     }
     return Totals(top, team_sum(sum, TEAM));
@@ -123,7 +119,7 @@ void write_unusual(uint64_t from, uint64_t to, int length, int width, Scale scal
     }
 }
 
-// The team's tile, which may be past the row's end, and then has no width.
+// The team's row or tile. A team past the last row has no width.
 uint64_t from, to;
 int width, length;
 
@@ -149,26 +145,6 @@ void write_tile(Totals whole, float temperature) {
 
 float temperature_of(uint row) { return FLOAT(setting(p.temperature, p.has_temperatures != 0, row)); }
 
-// The second pass goes backwards: from the tiles still in registers, through those still in the cache.
-void take_row(uint row) {
-    const uint TEAMS = THREADS / TEAM, rounds = ceil_div(p.tiles, TEAMS), spare = rounds * TEAMS - p.tiles;
-    const float temperature = temperature_of(row);
-    ROLLED for (uint round = 0; round < rounds; round++) {
-        const uint tile = round * TEAMS + thread() / TEAM - spare;
-        load_tile(row, tile, tile < p.tiles);
-        const Totals own = measure(inverse_of(temperature));
-        if (thread() % TEAM == 0 && tile < p.tiles) of_tiles[tile] = vec2(own.top, own.sum);
-    }
-    barrier();
-    const Totals whole = join(0, p.tiles, inverse_of(temperature));
-    ROLLED for (uint round = rounds - 1;; round--) {
-        write_tile(whole, temperature);
-        if (round == 0) return;
-        const uint tile = (round - 1) * TEAMS + thread() / TEAM - spare;
-        load_tile(row, tile, tile < p.tiles);
-    }
-}
-
 void main() {
     const uint unit = STAGE == SOFTMAX_WHOLE ? outer() * (THREADS / TEAM) + thread() / TEAM : outer();
     if (STAGE == SOFTMAX_WHOLE) {
@@ -179,10 +155,6 @@ void main() {
         return;
     }
     if (unit >= p.units) return;
-    if (STAGE == SOFTMAX_ROW) {
-        take_row(unit);
-        return;
-    }
     // The tiles that were measured last are the likeliest to be in the cache still.
     const uint number = STAGE == SOFTMAX_NORMALIZE ? p.units - 1 - unit : unit;
     const uint row = STAGE == SOFTMAX_TOTAL ? unit : number / p.tiles, tile = STAGE == SOFTMAX_TOTAL ? p.tiles : number - row * p.tiles;

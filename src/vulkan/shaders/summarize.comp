@@ -17,7 +17,7 @@ CONSTANT(1) bool ALSO_AT_1 = false;
 CONSTANT(2) uint ROUNDS = 1; // tiles of a warp. It loads each while it works on the one before.
 PARAMS(summarize_params);
 
-const uint VECTORS = GROUP_BYTES / VECTOR_BYTES, GROUP = GROUP_BYTES / BYTES;
+const uint GROUP = GROUP_BYTES / BYTES;
 
 uvec4 shifted(uvec4 low, uvec4 high, uint bytes) {
     if (has(bytes, 8)) low = uvec4(low.zw, high.xy), high.xy = high.zw;
@@ -56,10 +56,8 @@ void main() {
             UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = shifted(ahead[i], ahead[i + 1], skew);
         }
         if (ROUNDS > 1 && tile + 1 < end) load_group(group + LANES);
-        float x[MAX_GROUP];
-        UNROLL for (uint i = 0; i < GROUP; i++) x[i] = element(v[i / PER_VECTOR], i % PER_VECTOR);
         uint key;
-        const vec4 totals = summarize(x, GROUP, inverse, ALSO_AT_1, key);
+        const vec4 totals = summarize(TYPE, v, inverse, ALSO_AT_1, key);
         if (4 * group < tiles_offset(row_bytes)) store_word(summary + 4 * group, key);
         if (lane() == 0) store_vector(summary + (tiles_offset(row_bytes) + tile * VECTOR_BYTES), BITS(totals));
         if (tile + 1 == end) return;

@@ -13,9 +13,11 @@ uint64_t trade(uint64_t value, uint distance) {
 
 #define DEFINE_REDUCTION(name, type, combine)                                                      \
     type lanes_##name(type value, uint count) {                                                    \
-        UNROLL for (uint bit = 0; bit < LANE_BITS; bit++) {                                        \
-            if (1 << bit < count) value = combine(value, trade(value, 1 << bit));                  \
-        }                                                                                          \
+        if (count > 1) value = combine(value, trade(value, 1)); \
+        if (count > 2) value = combine(value, trade(value, 2)); \
+        if (count > 4) value = combine(value, trade(value, 4)); \
+        if (count > 8 && LANES > 8) value = combine(value, trade(value, 8)); \
+        if (count > 16 && LANES > 16) value = combine(value, trade(value, 16)); \
         return value;                                                                              \
     }                                                                                              \
     shared type name##_##type##_of_warps[WARPS];                                                   \
