@@ -15,7 +15,7 @@ static const char usage[] =
     "A time is printed only once the outputs have been verified against the reference.\n\n"
     "A CASE is a name from --list, the start of some (topk, softmax/1024), or a shape:\n"
     "OPERATION/ROWSxVOCAB/SETTINGS/TYPE, in f32, f16 or bf16. Default: all named cases.\n"
-    "Those whose operation or type the device lacks are skipped; to name just one is an error.\n\n"
+    "Those whose operation or type the device lacks are skipped, or if named in full, an error.\n\n"
     "  topk/8x32000/k40/bf16         topk_merge/8x32000/k40-shards4\n"
     "  softmax/8x32000/f32           logprobs/8x32000/bf16\n"
     "  compare/8x32000/bf16          compare/8x32000/f32-bf16\n"

@@ -12,7 +12,7 @@ function(tokstep_add_test name)
     SKIP_RETURN_CODE ${TOKSTEP_SKIP_STATUS} ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-# On Vulkan, the test runs under the validation layers.
+# On Vulkan, the test runs under the validation layers, and its command may follow --slow.
 function(tokstep_add_device_test name device)
   set(front)
   if(device STREQUAL vulkan)

@@ -295,9 +295,10 @@ void case_list_add(case_list *list, const char *text) {
             for (const char *const *name = benchmarks[i]->names; *name; name++)
                 if (exact ? strcmp(text, *name) == 0 : is_prefix(text, *name))
                     case_list_add_shape(list, benchmarks[i], *name);
+    const bool is_start = list->count > before && strcmp(list->cases[before].name, text) != 0;
     for (int i = 0; i < COUNT_OF(benchmarks) && list->count == before; i++)
         case_list_add_shape(list, benchmarks[i], text);
-    if (list->count == before + 1) list->cases[before].is_named_alone = true;
+    if (list->count > before) list->cases[before].is_named_in_full = !is_start;
     if (list->count == before && strstr(text, ".gguf"))
         die("\"%s\" is no case; to time a model's matrices, put --model before it", text);
     if (list->count == before)

@@ -71,7 +71,7 @@ typedef struct bench_case {
     /* Of a model's case: the first matrix that has its shape, and the products per token. */
     const void *blocks;
     int64_t count;
-    bool is_named_alone; /* an argument stands for this case, and no other */
+    bool is_named_in_full; /* and not by the start of its name */
 } bench_case;
 
 typedef enum data_order {
@@ -172,7 +172,7 @@ typedef struct case_list {
  * or else dies. */
 void case_list_add(case_list *list, const char *text);
 
-/* Takes out the cases that the device cannot run, and says why. Dies if one was named alone, or
+/* Takes out the cases that the device cannot run, and says why. Dies if one was named in full, or
  * if none is left. Returns the sum of their counts. */
 int64_t case_list_drop_unsupported(case_list *list, const target *on);
 

@@ -39,7 +39,7 @@ int64_t case_list_drop_unsupported(case_list *list, const target *on) {
             list->cases[kept++] = *one;
             continue;
         }
-        if (one->is_named_alone) die("in %s, %s", one->name, tks_last_error());
+        if (one->is_named_in_full) die("in %s, %s", one->name, tks_last_error());
         count_lack(lacks, tks_last_error());
         dropped_count += one->count;
     }

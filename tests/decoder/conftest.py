@@ -1,5 +1,6 @@
 """Runs the decoder on every device that is present, and reports the rest as skipped."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -14,39 +15,46 @@ from running import REAL_MODEL, ROOT
 PRESENT = [line["device"] for line in objects("tokstep", "devices")]
 
 
-@pytest.fixture(scope="session")
-def validation_variables():
-    """What tests/vulkan/validated.sh sets. It also decides whether to skip, or to fail."""
-    command = ["sh", ROOT / "tests/vulkan/validated.sh", BUILD / "tokstep", "env"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+@functools.cache
+def try_vulkan(*options):
+    command = ["sh", ROOT / "tests/vulkan/validated.sh", BUILD / "tokstep", *options, "env"]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def use_vulkan(monkeypatch, *options):
+    """Sets the variables that validated.sh does, or skips or fails as it does."""
+    done = try_vulkan(*options)
     if done.returncode == 77:
-        pytest.skip("vulkan is not on this machine or in this build")
+        pytest.skip(done.stdout.strip())
     assert done.returncode == 0, done.stdout
-    return dict(line.split("=", 1) for line in done.stdout.splitlines() if line.startswith("VK_"))
-
-
-@pytest.fixture
-def vulkan(validation_variables, monkeypatch):
-    """The device's name, with the validation layers on."""
-    for name, value in validation_variables.items():
-        monkeypatch.setenv(name, value)
+    for line in done.stdout.splitlines():
+        if line.startswith("VK_"):
+            monkeypatch.setenv(*line.split("=", 1))
     return "vulkan"
 
 
+@pytest.fixture
+def vulkan(monkeypatch):
+    """For the few tests that a software driver always gets."""
+    return use_vulkan(monkeypatch)
+
+
 @pytest.fixture(params=["cuda:0", "vulkan", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:reference"])
-def device(request):
+def device(request, monkeypatch):
     if request.param == "vulkan":
         if "moe" in request.node.callspec.params.get("name", ""):
             pytest.skip("Vulkan runs no mixture of experts")
-        return request.getfixturevalue("vulkan")
+        return use_vulkan(monkeypatch, "--slow")
     if request.param not in PRESENT:
         pytest.skip(f"{request.param} is not on this machine or in this build")
     return request.param
 
 
-@pytest.fixture(params=["cuda:0", "cpu"])
-def place(request):
-    """A GPU and the best CPU tier: for a model that the reference would take too long over."""
+@pytest.fixture(params=["cuda:0", "vulkan", "cpu"])
+def place(request, monkeypatch):
+    """The GPUs and the best CPU tier: for a model that the reference would take too long over."""
+    if request.param == "vulkan":
+        return use_vulkan(monkeypatch, "--slow")
     if request.param not in (*PRESENT, "cpu"):
         pytest.skip(f"{request.param} is not on this machine or in this build")
     return request.param

@@ -20,6 +20,14 @@ def test_logits_match_transformers(tiny, device, name):
     assert divergences(expected_logits(tiny.model(name), IDS), got).max() < 1e-4
 
 
+def test_a_prompt_and_replayed_steps_on_vulkan(tiny, vulkan):
+    """In one run, as a software driver compiles the kernels anew for each."""
+    got = logits(tiny.gguf("qwen3"), [IDS[:2]], "-n", 20, "--device", vulkan, "--cache", "f32")
+    ids = IDS[:2] + got[1:-1].argmax(-1).tolist()
+    assert len(got) == 21
+    assert divergences(expected_logits(tiny.model("qwen3"), ids), got).max() < 1e-4
+
+
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "qwen3moe", "gemma3"])
 def test_replayed_steps_draw_what_transformers_does(tiny, device, name):
     options = ["--device", device, "--cache", "f32"]

@@ -7,6 +7,10 @@ expect 0 "^cpu:reference" "$tokstep" devices
 [ "$device" = vulkan ] || "$tokstep" devices 2>/dev/null | grep -q "^$device" || skip "there is no $device"
 expect 0 "^softmax on $device.*: passed" "$tokstep" check --quick --device "$device"
 echo "$output"
+case $device:$output in
+vulkan:*"left out 6 more"*) ;;
+vulkan:* | *unsupported*) fail "check is wrong about what $device lacks" ;;
+esac
 expect 0 '"verified":true}' "$tokstep" bench topk/3x5001/k40/f16 softmax/5x333/bf16 \
     sample/3x70001/k40-p0.9-m0.01-t0.7-mask-bias9-history99/bf16 \
     --device "$device" --once --json --data descending

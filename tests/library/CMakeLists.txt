@@ -20,6 +20,9 @@ find_package(Threads REQUIRED)
 target_link_libraries(library_tests PRIVATE library_testing Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+# These need few pipelines, each of which takes a software driver up to a second to compile.
+set(quick_on_vulkan kv_append runtime threads unsupported workspace)
+
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
   set(suites attention attention_parts attention_workspace cases draws experts kv_append products
     refusals routing runtime sampling scores serving shards structs threads unsupported workspace
@@ -38,7 +41,11 @@ foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
     endif()
   endif()
   foreach(suite IN LISTS suites)
-    tokstep_add_device_test(library.${suite}.${device} ${device}
+    set(slow)
+    if(device STREQUAL vulkan AND NOT suite IN_LIST quick_on_vulkan)
+      set(slow --slow)
+    endif()
+    tokstep_add_device_test(library.${suite}.${device} ${device} ${slow}
       $<TARGET_FILE:library_tests> ${device} ${suite})
     if(suite MATCHES ^huge)
       set_tests_properties(library.${suite}.${device} PROPERTIES RESOURCE_LOCK memory)

@@ -143,8 +143,10 @@ bool test_without_driver(void) {
         earlier[i] = value ? strdup(value) : NULL;
         setenv(variables[i], "/nonexistent", 1);
     }
-    EXPECT_ERROR(try_open("vulkan", NULL), TKS_UNSUPPORTED, "is not available: ");
-    EXPECT(strstr(tks_last_error(), "Vulkan") != NULL);
+    EXPECT_ERROR(try_open("vulkan", NULL), TKS_UNSUPPORTED, "Vulkan");
+    const char *const reason = tks_last_error();
+    EXPECT(strstr(reason, "no driver") || strstr(reason, "its loader") ||
+           strstr(reason, "built without"));
     const device_list all = list_devices();
     for (size_t i = 0; i < all.count; i++) EXPECT(strncmp(all.names[i], "vulkan", 6) != 0);
     free(all.names);

@@ -10,9 +10,10 @@ if(TOKSTEP_TEST_INTERPRETER)
   set(python env TOKSTEP=$<TARGET_FILE:tokstep_cli> TOKSTEP_TEST_DEVICE=vulkan
     TOKSTEP_MATVEC_EXAMPLE=$<TARGET_FILE:matvec_example>
     TOKSTEP_ATTENTION_EXAMPLE=$<TARGET_FILE:attention_example> python3 -B)
-  tokstep_add_vulkan_test(commands ${python} ${here}/test_commands.py)
+  tokstep_add_vulkan_test(commands ${python} ${here}/test_commands.py Check Bench Files)
+  tokstep_add_vulkan_test(slow_commands --slow ${python} ${here}/test_commands.py Slow)
   foreach(name attention_example matvec_example)
-    tokstep_add_vulkan_test(${name} ${python} ${here}/../files/test_${name}.py)
+    tokstep_add_vulkan_test(${name} --slow ${python} ${here}/../files/test_${name}.py)
   endforeach()
 endif()
 

@@ -14,6 +14,14 @@ IQ4_NL = 20
 ROW = [0.5, 3, -1, 2]
 TEXT = " ".join(map(str, ROW))
 LACKED = ["topk_merge", "logprobs", "compare", "dequantize", "experts"]
+MODEL = gguf(
+    {},
+    [
+        tensor("output.weight", (32, 512), Q8_0, (struct.pack("<e", 1) + bytes([1] * 32)) * 512),
+        tensor("blk.0.attn_q.weight", (32, 3), IQ4_NL, bytes(3 * 18)),
+        tensor("blk.1.attn_q.weight", (32, 3), IQ4_NL, bytes(3 * 18)),
+    ],
+)
 
 
 class VulkanTest(ProgramTest):
@@ -42,17 +50,11 @@ class Check(VulkanTest):
         self.assert_stops("only a CPU has", "check", "quantize", "--case", 40)
         self.assert_stops("not supported for weights on vulkan:0", "check", "embed", "--case", 130)
 
-    def test_every_case_is_run_or_counted(self):
-        [whole] = self.objects("check", "unpack", "--quick", device="cpu")
-        [part] = self.objects("check", "unpack", "--quick")
-        self.assertEqual((whole["unsupported_cases"], part["unsupported_cases"]), (0, 6))
-        self.assertEqual(part["cases"] + 6, whole["cases"])
-
 
 class Bench(VulkanTest):
     def test_skips_what_is_lacked(self):
         done = self.run_program("bench", "logprobs", "advance/3x2", "--once", "--json")
-        self.assertRegex(done.stderr, rb"skipping \d+ cases: tks_logprobs is not supported on vulk")
+        self.assertRegex(done.stderr, rb"skipping 1 case: tks_logprobs is not supported on vulkan")
         [line] = map(json.loads, done.stdout.splitlines())
         wanted = {"case": "advance/3x2", "device": "vulkan:0", "data": "random", "verified": True}
         self.assertEqual((done.returncode, line), (0, wanted))
@@ -63,24 +65,10 @@ class Bench(VulkanTest):
         self.assert_stops("iq4_nl, which is not", "bench", "advance/3x2", "matvec/8x32/m1/iq4_nl")
 
     def test_a_model_leaves_out_lacked_types(self):
-        ones = struct.pack("<e", 1) + bytes([1] * 32)
-        tensors = [
-            tensor("output.weight", (32, 512), Q8_0, ones * 512),
-            tensor("blk.0.attn_q.weight", (32, 3), IQ4_NL, bytes(3 * 18)),
-            tensor("blk.1.attn_q.weight", (32, 3), IQ4_NL, bytes(3 * 18)),
-        ]
-        product, total = self.objects("bench", "--model", self.write(gguf({}, tensors)))
-        self.assertEqual((product["case"], product["verified"]), ("matvec/512x32/m1/q8_0", True))
-        self.assertEqual((total["count"], total["left_out"]), (1, 2))
-        self.assertGreater(total["floor_us"], 0)
-
-
-class Profile(VulkanTest):
-    def test_attention(self):
-        shape = "--heads", 2, "--head-dim", 8
-        lines = self.objects("profile", "attention", "--spans", 16, "--rotate", 1, *shape)
-        self.assertEqual([line.get("verified") for line in lines], [None, True, True])
-        self.assertNotIn("dependent_launch", lines[0])
+        done = self.run_program("bench", "--model", self.write(MODEL), "--once", "--json")
+        [line] = map(json.loads, done.stdout.splitlines())
+        self.assertEqual((line["case"], line["verified"]), ("matvec/512x32/m1/q8_0", True))
+        self.assertIn(b"skipping 1 case: type is iq4_nl", done.stderr)
 
 
 class Files(VulkanTest):
@@ -94,6 +82,25 @@ class Files(VulkanTest):
     def test_compare_is_refused(self):
         name = self.write(TEXT)
         self.assert_stops("tks_compare is not supported on vulkan:0", "compare", name, name)
+
+
+class Slow(VulkanTest):
+    def test_every_case_is_run_or_counted(self):
+        [whole] = self.objects("check", "unpack", "--quick", device="cpu")
+        [part] = self.objects("check", "unpack", "--quick")
+        self.assertEqual((whole["unsupported_cases"], part["unsupported_cases"]), (0, 6))
+        self.assertEqual(part["cases"] + 6, whole["cases"])
+
+    def test_a_models_total(self):
+        _, total = self.objects("bench", "--model", self.write(MODEL))
+        self.assertEqual((total["count"], total["left_out"]), (1, 2))
+        self.assertGreater(total["floor_us"], 0)
+
+    def test_profile(self):
+        shape = "--heads", 2, "--head-dim", 8
+        lines = self.objects("profile", "attention", "--spans", 16, "--rotate", 1, *shape)
+        self.assertEqual([line.get("verified") for line in lines], [None, True, True])
+        self.assertNotIn("dependent_launch", lines[0])
 
 
 if __name__ == "__main__":

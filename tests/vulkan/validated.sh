@@ -1,5 +1,6 @@
-# validated.sh TOKSTEP COMMAND...: runs the command with Vulkan's validation layers on, if they are
-# installed. Skips if there is no Vulkan device. With TOKSTEP_REQUIRE_VULKAN=1, to lack either fails.
+# validated.sh TOKSTEP [--slow] COMMAND...: runs the command with Vulkan's validation layers on, if
+# they are installed, and skips if there is no device. With TOKSTEP_REQUIRE_VULKAN=1, to lack either
+# is a failure. A software driver gets a slow command only with TOKSTEP_SLOW_VULKAN_TESTS=1.
 here=$(cd "$(dirname "$0")" && pwd)
 . "$here/../expect.sh"
 tokstep=$1
@@ -21,5 +22,11 @@ fi
 if [ -z "${VK_INSTANCE_LAYERS:-}" ]; then
     [ "$required" = 0 ] || fail "Vulkan's validation layers are not installed"
     echo "note: Vulkan's validation layers are not installed" >&2
+fi
+if [ "$1" = --slow ]; then
+    shift
+    case ${TOKSTEP_SLOW_VULKAN_TESTS:-0}$found in
+    0*"is used only if"*) skip "slow on a software driver; set TOKSTEP_SLOW_VULKAN_TESTS=1" ;;
+    esac
 fi
 exec "$@"
