@@ -87,6 +87,9 @@ target target_open_for(const char *const *operations, const char *name, int64_t 
 #define OPERATION_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 void target_reserve_workspace(target *on, size_t bytes);
 void target_close(target *on);
+/* Closes the device, and dies with the library's latest message, after `context` unless it is null.
+ */
+_Noreturn void target_give_up(target *on, const char *context);
 
 /* If true, tks_last_error has the reason. An operation's name is without "tks_". */
 bool target_lacks_operation(const target *on, const char *operation);

@@ -37,8 +37,8 @@ static bool lacks_any(const target *on, const char *const *operations) {
 
 target target_open_for(const char *const *operations, const char *name, int64_t threads) {
     if (name) {
-        const target on = target_open(name, threads);
-        if (lacks_any(&on, operations)) die("%s", tks_last_error());
+        target on = target_open(name, threads);
+        if (lacks_any(&on, operations)) target_give_up(&on, NULL);
         return on;
     }
     const device_list all = list_devices();
@@ -66,6 +66,13 @@ void target_close(target *on) {
     tks_stream_destroy(on->device, on->exec.stream);
     tks_device_close(on->device);
     *on = (target){0};
+}
+
+void target_give_up(target *on, const char *context) {
+    char reason[256];
+    snprintf(reason, sizeof reason, "%s", tks_last_error());
+    target_close(on);
+    die("%s%s%s", context ? context : "", context ? ": " : "", reason);
 }
 
 bool target_runs_on_cpu(const target *on) {

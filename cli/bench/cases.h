@@ -174,7 +174,7 @@ void case_list_add(case_list *list, const char *text);
 
 /* Takes out the cases that the device cannot run, and says why. Dies if one was named in full, or
  * if none is left. Returns the sum of their counts. */
-int64_t case_list_drop_unsupported(case_list *list, const target *on);
+int64_t case_list_drop_unsupported(case_list *list, target *on);
 
 /* Adds nothing unless `text` spells a shape of this benchmark. */
 void case_list_add_shape(case_list *list, const benchmark *of, const char *text);

@@ -30,7 +30,9 @@ static void count_lack(lack *lacks, const char *reason) {
     lacks->cases++;
 }
 
-int64_t case_list_drop_unsupported(case_list *list, const target *on) {
+int64_t case_list_drop_unsupported(case_list *list, target *on) {
+    for (const bench_case *one = list->cases; one < list->cases + list->count; one++)
+        if (one->is_named_in_full && is_unsupported(one, on)) target_give_up(on, one->name);
     lack *lacks = must_allocate(list->count + 1, sizeof *lacks);
     size_t kept = 0;
     int64_t dropped_count = 0;
@@ -39,7 +41,6 @@ int64_t case_list_drop_unsupported(case_list *list, const target *on) {
             list->cases[kept++] = *one;
             continue;
         }
-        if (one->is_named_in_full) die("in %s, %s", one->name, tks_last_error());
         count_lack(lacks, tks_last_error());
         dropped_count += one->count;
     }
@@ -47,6 +48,6 @@ int64_t case_list_drop_unsupported(case_list *list, const target *on) {
     for (const lack *one = lacks; one->cases; one++)
         remark("skipping %d case%s: %s", one->cases, one->cases == 1 ? "" : "s", one->reason);
     free(lacks);
-    if (kept == 0) die("%s supports none of these cases", on->info.name);
+    if (kept == 0) target_give_up(on, "no case is left");
     return dropped_count;
 }

@@ -201,9 +201,9 @@ static model *open_and_load(const options *chosen, source *from, machine *on) {
         obstacle found;
         net = model_load(on, from, cache_bytes(&from->shape, &chosen->with), &found);
         if (net) break;
+        machine_close(on);
         if (chosen->device || on->info.backend == TKS_BACKEND_CPU) die("%s", found.text);
         fprintf(stderr, "decoder: passing over %s: %s\n", on->info.name, found.text);
-        machine_close(on);
     }
     free(names);
     return net;
