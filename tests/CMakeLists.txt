@@ -21,6 +21,14 @@ function(tokstep_add_device_test name device)
   tokstep_add_test(${name} ${front} ${ARGN})
 endfunction()
 
+if(TOKSTEP_SANITIZE)
+  set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+  foreach(library tokstep tokstep_static)
+    target_sources(${library} INTERFACE
+      $<BUILD_INTERFACE:$<${is_program}:${CMAKE_CURRENT_SOURCE_DIR}/never_unload.c>>)
+  endforeach()
+endif()
+
 add_subdirectory(files)
 add_subdirectory(harness)
 add_subdirectory(library)

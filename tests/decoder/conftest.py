@@ -42,7 +42,7 @@ def vulkan(monkeypatch):
 @pytest.fixture(params=["cuda:0", "vulkan", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:reference"])
 def device(request, monkeypatch):
     if request.param == "vulkan":
-        if "moe" in request.node.callspec.params.get("name", ""):
+        if request.node.callspec.params.get("name") in ("qwen3moe", "mixtral"):
             pytest.skip("Vulkan runs no mixture of experts")
         return use_vulkan(monkeypatch, "--slow")
     if request.param not in PRESENT:

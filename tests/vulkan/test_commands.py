@@ -60,7 +60,7 @@ class Bench(VulkanTest):
         self.assertEqual((done.returncode, line), (0, wanted))
 
     def test_refuses_what_is_named(self):
-        self.assert_stops("vulkan:0 supports none of these cases", "bench", "experts", "logprobs")
+        self.assert_stops("no case is left", "bench", "experts", "logprobs")
         self.assert_stops("tks_compare is not supported", "bench", "advance/3x2", "compare/2x9")
         self.assert_stops("iq4_nl, which is not", "bench", "advance/3x2", "matvec/8x32/m1/iq4_nl")
 
