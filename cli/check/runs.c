@@ -201,9 +201,10 @@ bool run_batches(subject *tested, const problem *posed, case_style style, bool q
     if (style == STYLE_TOKENS && !is_cpu) run.max_bytes *= 8;
     if (quick) {
         run.max_bytes /= 2;
-        const bool is_reference = strcmp(tested->on.info.name, "cpu:reference") == 0;
-        run.max_logits /= is_reference ? 32 : is_cpu ? 4 : 16;
-        run.spares_draws = is_reference;
+        const bool is_slow = strcmp(tested->on.info.name, "cpu:reference") == 0 ||
+                             (is_cpu && tested->on.info.backend == TKS_BACKEND_VULKAN);
+        run.max_logits /= is_slow ? 32 : is_cpu ? 4 : 16;
+        run.spares_draws = is_slow;
     }
     run.seen = ledger_create(posed);
     const bool passed =
