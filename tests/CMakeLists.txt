@@ -1,7 +1,7 @@
 # A test that needs something absent, such as a GPU, exits with this status and counts as skipped.
 set(TOKSTEP_SKIP_STATUS 77)
 set(TOKSTEP_TEST_DEVICES cpu:reference cpu:avx2 cpu:avx512 cuda vulkan)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+if(TOKSTEP_TARGETS_AARCH64)
   set(TOKSTEP_TEST_DEVICES cpu:reference cpu:neon cuda vulkan)
 endif()
 
