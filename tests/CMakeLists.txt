@@ -1,7 +1,7 @@
 # A test that needs something absent, such as a GPU, exits with this status and counts as skipped.
 set(TOKSTEP_SKIP_STATUS 77)
 set(TOKSTEP_TEST_DEVICES cpu:reference cpu:avx2 cpu:avx512 cuda vulkan)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+if(TOKSTEP_TARGETS_AARCH64)
   set(TOKSTEP_TEST_DEVICES cpu:reference cpu:neon cuda vulkan)
 endif()
 
@@ -12,7 +12,7 @@ function(tokstep_add_test name)
     SKIP_RETURN_CODE ${TOKSTEP_SKIP_STATUS} ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-# On Vulkan, the test runs under the validation layers.
+# On Vulkan, the test runs under the validation layers, and its command may follow --slow.
 function(tokstep_add_device_test name device)
   set(front)
   if(device STREQUAL vulkan)
@@ -20,6 +20,14 @@ function(tokstep_add_device_test name device)
   endif()
   tokstep_add_test(${name} ${front} ${ARGN})
 endfunction()
+
+if(TOKSTEP_SANITIZE)
+  set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+  foreach(library tokstep tokstep_static)
+    target_sources(${library} INTERFACE
+      $<BUILD_INTERFACE:$<${is_program}:${CMAKE_CURRENT_SOURCE_DIR}/never_unload.c>>)
+  endforeach()
+endif()
 
 add_subdirectory(files)
 add_subdirectory(harness)
