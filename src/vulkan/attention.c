@@ -6,12 +6,22 @@
 extern const tks_vk_shader tks_shader_attention, tks_shader_attention_finish,
     tks_shader_attention_merge;
 
-#define THREADS ((uint32_t)KNOB("AT", 256))
-enum { MAX_QUERIES = 8, MAX_ROW_LANES = 16 };
+/* With more queries, a thread needs so many registers that too few run at once. */
+enum { THREADS = 128, MAX_QUERIES = 4, MAX_ROW_LANES = 16 };
+
+/* The threads that share a key. Each gets two octets of a usual head. */
+static uint32_t row_lanes_of(const tks_vk_traits *traits, const tks_attention_job *job,
+                             uint32_t stage) {
+    const int64_t dim = tks_vk_max(stage == APPLY ? 0 : job->cache.keys.dim,
+                                   stage == SCORES ? 0 : job->cache.values.dim);
+    if (traits->is_software) return 8;
+    return dim <= 64 ? 4 : dim <= 128 ? 8 : (uint32_t)tks_vk_min(MAX_ROW_LANES, traits->lanes);
+}
 
 /* An upper bound, which no smaller shape passes though it may get more parts for each head. */
-static size_t attention_workspace(const tks_device *device, const tks_attention_job *job) {
-    const int64_t tiles = tks_vk_ceil_div(tks_longest_span(job), tile_positions(THREADS, MAX_ROW_LANES));
+static size_t parts_bytes(const tks_device *device, const tks_attention_job *job, uint32_t stage) {
+    const uint32_t row_lanes = row_lanes_of(tks_vk_traits_of(device), job, stage);
+    const int64_t tiles = tks_vk_ceil_div(tks_longest_span(job), tile_positions(THREADS, row_lanes));
     const int64_t least = tks_vk_max(MIN_WANTED_PARTS, tks_vk_ceil_div(tiles, MAX_PART_TILES));
     const int64_t parts =
         tks_vk_min(job->heads * tiles,
@@ -20,16 +30,12 @@ static size_t attention_workspace(const tks_device *device, const tks_attention_
                                             part_bytes((uint32_t)job->cache.values.dim);
 }
 
-static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) { return TKS_WORKSPACE_HEADER_BYTES; }
+static size_t attention_workspace(const tks_device *device, const tks_attention_job *job) { return parts_bytes(device, job, FUSED); }
 
-/* Each of them gets two octets of a usual head. */
-static uint32_t row_lanes_of(const tks_vk_traits *traits, const tks_attention_job *job,
-                             uint32_t stage) {
-    const int64_t dim = tks_vk_max(stage == APPLY ? 0 : job->cache.keys.dim,
-                                   stage == SCORES ? 0 : job->cache.values.dim);
-    if (traits->is_software) return 8;
-    return dim <= 64 ? 4 : dim <= 128 ? 8 : (uint32_t)tks_vk_min(MAX_ROW_LANES, traits->lanes);
-}
+static size_t apply_workspace(const tks_device *device, const tks_attention_job *job) { return parts_bytes(device, job, APPLY); }
+
+/* For the zeros. */
+static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) { return TKS_WORKSPACE_HEADER_BYTES; }
 
 static bool is_aligned(const tks_kv_side *side) {
     const int64_t strides = side->page_bytes | side->slot_bytes | side->head_bytes;
@@ -43,7 +49,7 @@ static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job
     const bool has_vectors = cache->type == TKS_Q8_0 || ((stage == APPLY || is_aligned(&cache->keys)) &&
                                                          (stage == SCORES || is_aligned(&cache->values)));
     const bool is_built_in = has_vectors && !traits->is_software;
-    const uint32_t queries = is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, tks_vk_min(KNOB("MQ", MAX_QUERIES), THREADS / traits->lanes))) : 4;
+    const uint32_t queries = is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, MAX_QUERIES)) : MAX_QUERIES;
     return (tks_vk_kernel){&tks_shader_attention, THREADS,
                            {has_vectors ? tks_vk_type(cache->type) : ANY_FLOATS, stage, queries,
                             row_lanes_of(traits, job, stage), is_built_in ? (uint32_t)cache->kv_heads : 0},
@@ -166,7 +172,8 @@ static tks_status run_merge(const tks_exec *exec, const tks_attention_merge_args
 
 void tks_vk_install_attention(tks_kernels *kernels) {
     kernels->max_attention_stride = INT32_MAX;
-    kernels->attention_workspace = kernels->attention_apply_workspace = attention_workspace;
+    kernels->attention_workspace = attention_workspace;
+    kernels->attention_apply_workspace = apply_workspace;
     kernels->attention_scores_workspace = scores_workspace;
     kernels->attention = run_fused;
     kernels->attention_scores = run_scores;

@@ -29,11 +29,11 @@ static void add_cache(struct heads_params *params, const tks_append_job *job,
                        tks_vk_flag(job->slots_type == TKS_I64, WIDE_SLOTS);
 }
 
-static uint32_t form_of(const struct heads_params *params) {
+static uint32_t form_of(const tks_vk_traits *traits, const struct heads_params *params) {
     const int32_t strides = params->from_stride | params->from_head_stride | params->to_stride | params->to_head_stride;
     const int32_t stored = params->page_stride | params->slot_stride | params->head_stride;
     const bool is_q8_0 = field(params->options, STORED_TYPE_FIELD) == Q8_0;
-    return tks_vk_form(params->options, params->from | params->to | params->weight | (is_q8_0 ? 0 : params->cache),
+    return tks_vk_form(traits, params->options, params->from | params->to | params->weight | (is_q8_0 ? 0 : params->cache),
                        strides | (is_q8_0 ? 0 : stored));
 }
 
@@ -44,7 +44,7 @@ static tks_status run(const tks_exec *exec, struct heads_params params, bool rot
     const uint32_t teams = ceil_div(params.heads, each);
     const uint32_t heads_shift = tks_vk_log2(tks_vk_min(teams, THREADS >> team_shift));
     params.options |= tks_vk_field(heads_shift, HEADS_SHIFT_FIELD);
-    const uint32_t form = form_of(&params), turns = !rotates ? 1 : THREADS >> (form ? heads_shift : 0);
+    const uint32_t form = form_of(tks_vk_traits_of(exec->device), &params), turns = !rotates ? 1 : THREADS >> field(form, HEADS_SHIFT_FIELD);
     const tks_vk_kernel kernel = {&tks_shader_heads, THREADS, {rotates, each, turns}, form};
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift + heads_shift, params.tokens);
     grid.inner = ceil_div(teams, 1U << heads_shift), grid.is_independent = is_independent;

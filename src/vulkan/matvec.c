@@ -27,7 +27,7 @@ typedef struct plan {
  * get the most slices in any case, which keeps each one's sum short. */
 static uint32_t slices_of(const tks_vk_traits *traits, const tks_weights *weights, uint32_t unit_vectors) {
     const int64_t units = tks_vk_units(weights);
-    const int64_t wanted = tks_vk_min(tks_vk_max(KNOB("WS", WANTED_SLICES) / tks_vk_strips(weights), units / 32), units);
+    const int64_t wanted = tks_vk_min(tks_vk_max(WANTED_SLICES / tks_vk_strips(weights), units / 32), units);
     uint32_t slices = SIDE_BY_SIDE;
     while (slices < wanted && slices < MAX_SLICES && 2 * (2 * slices * ROW_LANES) <= traits->max_threads &&
            2 * slices * MAX_TOKENS * unit_vectors <= STAGED_VECTORS)
@@ -40,10 +40,10 @@ static plan plan_of(const tks_vk_traits *traits, const tks_matvec_args *args) {
     how.unit = UNIT_WIDTH(how.format.scales, how.format.zero);
     how.unit_vectors = how.is_quantized ? QUANTIZED_VECTORS : how.unit / 4;
     how.slices = slices_of(traits, args->weights, how.unit_vectors);
-    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate ? 2 : 1), KNOB("VT", (int)traits->threads));
+    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate ? 2 : 1), traits->threads);
     const int64_t stride = args->tokens > 1 ? args->x_stride * tks_stride_unit(args->x_type) : 0;
     if (!traits->is_software)
-        how.form = tks_vk_form(tks_vk_type(args->x_type),
+        how.form = tks_vk_form(traits, tks_vk_type(args->x_type),
                                tks_vk_misalignment(args->x_type, tks_vk_address(args->x) | (uint64_t)stride),
                                args->weights->width);
     return how;

@@ -95,6 +95,15 @@ static struct draw_params draw_params_of(const tks_exec *exec, const tks_sample_
                     tks_vk_flag(args->append_history, APPEND_HISTORY)};
 }
 
+/* For the size of a workgroup, on which no result depends. */
+static int64_t likely_kept(const tks_sample_args *args) {
+    if (args->temperatures || args->top_ks || args->top_ps || args->min_ps) return args->vocab;
+    if (args->temperature == 0) return 1;
+    /* With no filter it is a tile, which must fit the pool: a small one holds only half of some. */
+    if (args->top_p == 1 && args->min_p == 0 && (args->top_k == 0 || args->top_k >= args->vocab)) return TKS_VK_SMALL_POOL;
+    return args->top_k > 0 ? tks_vk_min(args->top_k, args->vocab) : args->vocab;
+}
+
 static tks_status run_pass(const tks_exec *exec, const tks_sample_args *args, int64_t first,
                            int64_t rows) {
     const struct draw_params params = draw_params_of(exec, args, first);
@@ -104,7 +113,7 @@ static tks_status run_pass(const tks_exec *exec, const tks_sample_args *args, in
         (uint32_t)args->vocab, args->temperatures != NULL};
     TKS_TRY(is_adjusted(args) ? adjust(exec, args, first, rows, &params)
                               : tks_vk_summarize(exec, args->type, rows, true, row));
-    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw, is_adjusted(args) ? TKS_F32 : args->type, rows, args->vocab, TKS_TOPK_MAX_K);
+    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw, is_adjusted(args) ? TKS_F32 : args->type, rows, args->vocab, likely_kept(args));
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, rows, false}, TKS_VK_PARAMS(params));
 }
 

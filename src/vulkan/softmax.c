@@ -6,12 +6,12 @@ extern const tks_vk_shader tks_shader_softmax;
 enum {
     MAX_VECTORS = 8,   /* that a thread holds */
     SLACK_BYTES = 128, /* leaves room for a misaligned start, and keeps tiles aligned */
+    TILE_VECTORS = 4,
+    TILE_BYTES = TKS_VK_THREADS * TILE_VECTORS * VECTOR_BYTES - SLACK_BYTES,
     MAX_JOINED_TILES = 1024,
     FEW_VECTORS = 1 << 17 /* up to here, latency counts, and threads take fewer each */
 };
 
-#define TILE_VECTORS ((uint32_t)KNOB("TV", 4))
-#define TILE_BYTES (TKS_VK_THREADS * TILE_VECTORS * VECTOR_BYTES - SLACK_BYTES)
 
 static int64_t tiles_of(const tks_device *device, int64_t width, int64_t element_bytes) {
     const int64_t held =

@@ -131,7 +131,6 @@ static tks_status choose_queue(const tks_vk_api *api, VkPhysicalDevice physical,
     for (uint32_t i = 0; i < count; i++) {
         if (adopted && i != adopted->queue_family) continue;
         if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
-        if (getenv("QF") && families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT) continue; /*KNOB*/
         traits->queue_family = i, traits->timestamp_bits = families[i].timestampValidBits;
         return TKS_OK;
     }

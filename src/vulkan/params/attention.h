@@ -23,7 +23,7 @@ IN_BOTH uint32_t tile_positions(uint32_t threads, uint32_t row_lanes) {
  * One sequence gets parts enough to fill a GPU, and none is so long that its sums lose accuracy. */
 #define WANTED_WORKGROUPS 256U
 #define MIN_WANTED_PARTS 16U
-#define MAX_PART_TILES 16U
+#define MAX_PART_TILES 32U
 
 IN_BOTH uint32_t most_parts(uint32_t tiles, uint32_t kv_heads) {
     uint32_t parts = WANTED_WORKGROUPS / kv_heads;
@@ -93,7 +93,7 @@ struct heads_params {
     uint64_t from, to, cache, slots, positions, frequencies, weight;
     int32_t from_stride, from_head_stride, to_stride, to_head_stride;
     int32_t page_stride, slot_stride, head_stride;
-    uint32_t pages, page_slots, tokens, heads, options;
+    uint32_t pages, page_slots, tokens, heads, options, zero;
     float scale, epsilon, weight_offset;
 };
 

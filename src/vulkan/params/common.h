@@ -1,6 +1,6 @@
 /* The headers in this folder compile as C and as GLSL, so that each shader's push constants are
  * declared once. Fields go from wide to narrow, which both languages lay out alike. Addresses are
- * uint64_t, and 0 is null. */
+ * uint64_t, and 0 is null. A field named `zero` is that, and hides a value from the optimiser. */
 #ifndef TKS_VULKAN_PARAMS_COMMON_H
 #define TKS_VULKAN_PARAMS_COMMON_H
 

@@ -24,7 +24,7 @@ struct quantize_params {
 struct norm_params {
     uint64_t x, y, weight, residual, sum, next_weight;
     int64_t x_stride, y_stride, residual_stride, sum_stride;
-    uint32_t rows, width, options;
+    uint32_t rows, width, options, zero;
     float epsilon, weight_offset;
 };
 

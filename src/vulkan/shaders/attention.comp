@@ -19,7 +19,7 @@
 
 CONSTANT(0) uint TYPE = F16;
 CONSTANT(1) uint STAGE = FUSED;
-CONSTANT(2) uint QUERIES = 4;
+CONSTANT(2) uint QUERIES = 4; // 1, 2 or 4
 CONSTANT(3) uint ROW_LANES = 8;
 CONSTANT(4) uint KV_HEADS = 0; // or 0, to take them from the grid
 PARAMS(attention_params);
@@ -32,7 +32,6 @@ PARAMS(attention_params);
 
 const uint TILE = THREADS / ROW_LANES * THREAD_POSITIONS, MAX_OCTETS = 72;
 const uint IN_FLIGHT = TYPE == F32 || TYPE == ANY_FLOATS ? 4 : 8; // octets of a thread
-const uint QUADS = (QUERIES + 3) / 4;
 
 // The queries, octet by octet with a gap that spreads the banks. At the end, the sums of the slices.
 const uint ROUND = QUERIES > 1 ? 2 : 1;
@@ -41,7 +40,7 @@ shared vec4 vectors[QUERY_VECTORS > 4 * THREADS ? QUERY_VECTORS : 4 * THREADS];
 
 // A tile uses one half of each, so that the next can be written while it is still read.
 shared uint64_t key_rows[TILE], value_rows[2][TILE]; // zeros() for a position that is not seen
-shared vec4 weights[2][QUADS * TILE];                // scores at first
+shared vec4 weights[2][TILE];                // of each query; its scores at first
 shared float tops[QUERIES], totals[QUERIES], shrinks[QUERIES];
 
 Query query;
@@ -144,8 +143,6 @@ float score_of(uint q) {
     return has(OPTIONS, HAS_SOFTCAP) ? capped(score * p.scale) : score * p.scale;
 }
 
-vec4 four_scores(uint q) { return vec4(score_of(q), score_of(q + 1), score_of(q + 2), score_of(q + 3)); }
-
 void score_tile(uint first, uint side) {
     const uint member = thread() % ROW_LANES, base = thread() / ROW_LANES * THREAD_POSITIONS;
     const uint OCTETS = IN_FLIGHT / THREAD_POSITIONS;
@@ -167,29 +164,28 @@ void score_tile(uint first, uint side) {
         }
     }
     const uint own = base + member % THREAD_POSITIONS;
-    const bvec4 is_seen = bvec4(key_rows[own] != zeros());
-    const vec4 scores[2] = {mix(vec4(MASKED), four_scores(0), is_seen), mix(vec4(MASKED), four_scores(4), is_seen)};
+    const vec4 scores = mix(vec4(MASKED), vec4(score_of(0), score_of(1), score_of(2), score_of(3)), bvec4(key_rows[own] != zeros()));
     if (member >= THREAD_POSITIONS) return;
+    if (STAGE == FUSED) weights[side][own] = scores;
     UNROLL for (uint q = 0; q < QUERIES; q++) {
-        if (STAGE == FUSED && q % 4 == 0) weights[side][q / 4 * TILE + own] = scores[q / 4];
         if (STAGE == SCORES && q < heads && first + own < p.capacity)
-            set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4), first + own, scores[q / 4][q % 4]);
+            set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4), first + own, scores[q]);
     }
 }
 
 // A warp takes a query. Where the warps are more, the others repeat that work and keep nothing, since
 // shuffles under a branch cost more.
 void weigh_tile(uint side) {
-    const uint q = warp() % QUERIES, first = q / 4 * TILE + lane();
+    const uint q = warp() % QUERIES, first = lane();
     float scores[TILE / LANES], own_top = tops[q];
     const float earlier_top = own_top;
-    UNROLL for (uint i = 0; i < TILE / LANES; i++) own_top = max(own_top, scores[i] = weights[side][first + i * LANES][q % 4]);
+    UNROLL for (uint i = 0; i < TILE / LANES; i++) own_top = max(own_top, scores[i] = weights[side][first + i * LANES][q]);
     const float top = value_of(warp_max(key_of(own_top))), against = mix(top, 0.0, is_masked(top));
     float sum = 0;
     UNROLL for (uint i = 0; i < TILE / LANES; i++) sum += scores[i] = exp_or_nan(scores[i] - against);
     sum = warp_sum(sum);
     if (warp() >= QUERIES) return;
-    UNROLL for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q % 4] = scores[i];
+    UNROLL for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q] = scores[i];
     const float shrink = exp_or_nan(earlier_top - against);
     if (lane() == 0) tops[q] = top, totals[q] = fma(totals[q], shrink, sum), shrinks[q] = shrink;
 }
@@ -199,7 +195,7 @@ void load_probabilities(uint first, uint end, uint side) {
         const uint i = (start + thread()) % (QUERIES * TILE);
         const uint q = i / TILE, position = first + i % TILE;
         const bool is_seen = q < heads && position < end;
-        weights[side][q / 4 * TILE + i % TILE][q % 4] =
+        weights[side][i % TILE][q] =
             is_seen ? float_at(head_of(p.q, p.q_stride, p.q_head_stride, q, 4), position) : 0;
     }
 }
@@ -220,9 +216,8 @@ void fetch_values(uint first_step, uint side) {
 }
 
 void add_value(Octet value, uint at, uint side) {
-    vec4 by[2];
-    UNROLL for (uint quad = 0; quad < QUADS; quad++) by[quad] = weights[side][quad * TILE + at];
-    UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q / 4][q % 4]);
+    const vec4 by = weights[side][at];
+    UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q]);
 }
 
 void add_fetched(uint first_step, uint side) {

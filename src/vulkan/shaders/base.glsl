@@ -21,7 +21,7 @@ layout(constant_id = SUBGROUP_CONSTANT) const uint SUBGROUP = 32;
 const uint WARPS = THREADS / LANES;
 
 layout(constant_id = FORM_CONSTANT) const uint FORM = 0;
-#define OPTIONS (FORM != 0 ? FORM : p.options)
+#define OPTIONS (FORM != 0 && !IS_SOFTWARE ? FORM : p.options)
 
 #define CONSTANT(number) layout(constant_id = FIRST_CONSTANT + number) const
 #define PARAMS(type) layout(push_constant) uniform Params { type p; }

@@ -107,14 +107,10 @@ uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scal
         search(false, cut, goal, has_top_k ? 1 : 128, has_top_k ? slack_for(filters.top_k) : 0);
     }
     uint64_t low = cut.low;
-    if (STOP == 2) { if (thread() == 0) store_word(summary, uint(low)); return 0; } /*KNOB*/
     list_groups(low);
-    if (STOP == 3) { if (thread() == 0) store_word(summary, uint(list_count)); return 0; } /*KNOB*/
     sorted_count = list_count <= MAX_GATHERED ? gather(from_the_top(low)) : ~0U;
-    if (STOP == 4) { if (thread() == 0) store_word(summary, uint(pool[0].x)); return 0; } /*KNOB*/
     if (sorted_count <= MAX_GATHERED) sort_gathered(sorted_count);
 
-    if (STOP == 5) { if (thread() == 0) store_word(summary, uint(pool[0].x)); return 0; } /*KNOB*/
     // Top-k; top-p; the mass of what is left, unless the last answer was that; the draw.
     const bool needs_total = filters.filters_at_1 || (!has_top_p && least != 0) || !(has_top_k || has_top_p);
     ROLLED for (uint question = 0; question < 4; question++) {
@@ -193,11 +189,9 @@ void main() {
         return;
     }
 
-    if (STOP == 1) { if (thread() == 0) store_word(summary, uint(total)); return; } /*KNOB*/
     const bool has_filter = filters.top_k > 0 || filters.top_p < 1 || magnitude(filters.min_p) != 0;
     const uint64_t drawn = has_filter ? draw_in_rank_order(filters, filter_scale, draw_scale, bits, total)
                                       : draw_in_index_order(draw_scale, bits, total);
-    if (STOP > 0) return; /*KNOB*/
     if (thread() != 0) return;
     const uint token = index_of(drawn);
     const float logprob =

@@ -37,11 +37,12 @@ const uint64_t TURNS_PER_RADIAN = 0xa2f9836e4e441529UL;
 uint phase_of(int64_t position, float frequency) {
     const uint digits = BITS(frequency) & 0x7fffff | MIN_NORMAL_BITS;
     const uint64_t rate = digits * (TURNS_PER_RADIAN >> 24) + (digits * (TURNS_PER_RADIAN & 0xffffff) >> 24);
-    const uint64_t steps = uint64_t(abs(position)), low = steps * rate, high = high_product(steps, rate);
+    const bool is_back = has(uint(position >> 32), SIGN); // lavapipe 22 gets `position < 0` wrong
+    const uint64_t steps = uint64_t(is_back ? -position : position), low = steps * rate, high = high_product(steps, rate);
     const int shift = 150 + 66 - 24 - 32 - int(magnitude(frequency) >> 23);
     uint phase = 0;
     if (shift > 0 && shift < 128) phase = uint(shift < 64 ? low >> shift | high << 64 - shift : high >> shift - 64);
-    return (position < 0) != has(BITS(frequency), SIGN) ? -phase : phase;
+    return is_back != has(BITS(frequency), SIGN) ? -phase : phase;
 }
 
 // A driver's sine may be 2^-11 off. These are Taylor's series, within an eighth of a turn of an axis.
@@ -98,7 +99,7 @@ uint64_t head_of(uint64_t array, uint row, int stride, uint head, int head_strid
 // Of head 0 in a slot, or 0 if the cache has no such slot.
 uint64_t slot_address(int64_t slot, uint bytes) {
     uint page = uint(slot) / p.page_slots;
-    RARELY if (slot >> 32 > 0) page = uint(slot / p.page_slots);
+    RARELY if (int(slot >> 32) > 0) page = uint(slot / p.page_slots);
     const uint64_t address = head_of(p.cache, page, p.page_stride, uint(slot) - page * p.page_slots, p.slot_stride, bytes);
     return uint64_t(slot) < uint64_t(p.pages) * p.page_slots ? address : 0;
 }
@@ -137,7 +138,7 @@ void main() {
         barrier();
         UNROLL for (uint h = 0; h < HEADS; h++) {
             if (PAIRS > 0) x[h] = Octet(rotated(x[h].low, h, 8 * at), rotated(x[h].high, h, 8 * at + 4));
-            raw[h] = encode(FROM_TYPE, x[h]);
+            raw[h] = round_to(FROM_TYPE, x[h], p.zero);
             store_at(FROM_TYPE, head_of(p.to, token, p.to_stride, first_head + h, p.to_head_stride, bytes), at,
                      p.to != 0 ? dims[h] : 0, raw[h]);
         }

@@ -54,7 +54,7 @@ Octet norm(Octet x, float inverse, uint flag, Raw weight) {
 Raw sum_of(Operands from, float inverse) {
     Octet x = decode(X_TYPE, from.x);
     if (RESIDUAL_AFTER) x = norm(x, inverse, HAS_WEIGHT, from.weight);
-    return encode(RESIDUAL_TYPE, plus(x, decode(RESIDUAL_TYPE, from.residual)));
+    return round_to(RESIDUAL_TYPE, plus(x, decode(RESIDUAL_TYPE, from.residual)), p.zero);
 }
 
 // A long row's runs are added with their rounding errors carried along.

@@ -73,6 +73,13 @@ Raw encode(uint type, Octet x) {
     return Raw(stored_bits(x.low), stored_bits(x.high));
 }
 
+// Encodes what is decoded again. A compiler would cancel the two conversions, but cannot see this zero.
+Raw round_to(uint type, Octet x, uint zero) {
+    Raw raw = encode(type, x);
+    if (type == F16) raw.low ^= zero;
+    return raw;
+}
+
 void store(uint type, uint64_t address, int count, Raw raw) {
     if (is_one_piece(address, count)) {
         store_vector(address, raw.low);

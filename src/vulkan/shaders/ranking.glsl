@@ -15,9 +15,8 @@ uint key_in(uint64_t rank) { return uint(rank >> INDEX_BITS); }
 float logit_of(uint64_t rank) { return value_of(key_in(rank)); }
 
 const uint GROUP = GROUP_BYTES / BYTES, GROUP_VECTORS = GROUP_BYTES / VECTOR_BYTES;
-CONSTANT(2) uint STOP = 0; /*KNOB*/
-CONSTANT(1) uint MAX_GATHERED = 2048;
-const uint MAX_LISTED = MAX_GATHERED + MAX_GATHERED / 2, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
+CONSTANT(1) uint MAX_GATHERED = 2560;
+const uint MAX_LISTED = MAX_GATHERED, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
 
 // Keys are like logarithms, so bins that reached down to zero would be coarse. A search begins
 // with the best two octaves.
@@ -306,7 +305,7 @@ void merge_near(inout uint64_t rank, uint size) {
 
 void exchange_far(uint count, uint bit, uint flip) {
     for (uint pair = thread(), a; (a = 2 * pair - (pair & (bit - 1))) < count; pair += THREADS) {
-        const uvec2 at_a = pool[a], at_b = pool[a ^ flip];
+        const uvec2 at_a = pool[a], at_b = pool[min(a ^ flip, count - 1)];
         if ((a ^ flip) < count && packUint2x32(at_a) < packUint2x32(at_b)) pool[a] = at_b, pool[a ^ flip] = at_a;
     }
     barrier();

@@ -23,6 +23,8 @@ const uint ROOM = SLOTS * LANES, MAX_K = 32;
 shared uint ranked[ROUTE_WARPS * ROOM];
 shared uint chosen_keys[ROUTE_WARPS * MAX_K], chosen_experts[ROUTE_WARPS * MAX_K];
 
+float logits[SLOTS];
+uint keys[SLOTS];
 float top, inverse_total; // of the softmax
 
 uint expert_of(uint slot) { return lane() * SLOTS + slot; }
@@ -61,7 +63,7 @@ float value_of(Score score, float against) {
 float plain_score(float logit) { return mix(value_of(score_of(logit), SCORE == SOFTMAX ? top : 0), NAN, is_nan(logit)); }
 
 // Takes the experts of the other groups out. Neighbouring lanes share a group where those are few.
-void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
+void keep_best_groups() {
     const uint experts = warp() * ROOM, size = EXPERTS / p.groups;
     const bool sums_scores = has(OPTIONS, SUMS_TWO) && !has(OPTIONS, HAS_BIAS);
     UNROLL for (uint i = 0; i < SLOTS; i++) {
@@ -97,16 +99,17 @@ void keep_best_groups(inout uint keys[SLOTS], float logits[SLOTS]) {
     wait_for_warp();
     const uint inverse = ceil_div(1 << 20, size); // exact for up to 1024 experts
     UNROLL for (uint i = 0; i < SLOTS; i++) {
-        if (ranked[experts + (expert_of(i) * inverse >> 20) * size] != OUT) keys[i] = OUT;
+        keys[i] = mix(OUT, keys[i], ranked[experts + (expert_of(i) * inverse >> 20) * size] == OUT);
     }
 }
 
 void main() {
-    const uint token = outer() * ROUTE_WARPS + warp();
-    if (warp() >= ROUTE_WARPS || token >= p.tokens) return;
+    // Lavapipe 26 loses a warp whose neighbour exits before a barrier, so spare ones repeat a token.
+    const uint number = outer() * ROUTE_WARPS + warp(), token = min(number, p.tokens - 1);
+    if (warp() >= ROUTE_WARPS) return;
     const uint64_t row = after(p.logits, token, p.stride);
-    float logits[SLOTS], biases[SLOTS];
-    uint keys[SLOTS], best = OUT;
+    float biases[SLOTS];
+    uint best = OUT;
     UNROLL for (uint i = 0; i < SLOTS; i++) {
         const uint expert = min(expert_of(i), EXPERTS - 1);
         keys[i] = load_bits(TYPE, row + expert * bytes_of(TYPE));
@@ -132,19 +135,17 @@ void main() {
             keys[i] = mix(OUT, key_of(score + biases[i]), expert_of(i) < EXPERTS);
         }
     }
-    if (has(OPTIONS, HAS_GROUPS)) keep_best_groups(keys, logits);
+    if (has(OPTIONS, HAS_GROUPS)) keep_best_groups();
 
     const uint choices = warp() * MAX_K;
     for (uint place = 0; place < K; place++) {
         uint own = OUT;
         UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
-        bool is_best = is_first_lane(own == warp_max(own));
-        if (is_best) chosen_keys[choices + place] = own;
-        UNROLL for (uint i = 0; i < SLOTS; i++) {
-            const bool is_chosen = is_best && keys[i] == own;
-            if (is_chosen) chosen_experts[choices + place] = expert_of(i);
-            keys[i] = mix(keys[i], OUT, is_chosen), is_best = is_best && !is_chosen;
-        }
+        uint slot = SLOTS - 1;
+        UNROLL for (uint i = 2; i <= SLOTS; i++) slot = mix(slot, SLOTS - i, keys[SLOTS - i] == own);
+        slot = mix(SLOTS, slot, is_first_lane(own == warp_max(own)));
+        if (slot < SLOTS) chosen_keys[choices + place] = own, chosen_experts[choices + place] = expert_of(slot);
+        UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
     }
     wait_for_warp();
 
@@ -166,7 +167,7 @@ void main() {
     const float factor = has(OPTIONS, RENORMALIZES) ? inverse_of_sum(warp_sum(sum)) : 1;
     UNROLL for (uint h = 0; h < HELD; h++) {
         const uint place = h * LANES + lane();
-        if (place >= K) return;
+        if (place >= K || number >= p.tokens) return;
         float weight = is_broken ? NAN : weights[h] * factor * p.scale;
         if (p.expert_scales != 0) weight *= float_at(p.expert_scales, chosen[h]);
         set_int(after(p.indices, token, 4 * K), place, int(chosen[h]));

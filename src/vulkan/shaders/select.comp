@@ -19,15 +19,12 @@ void select_best() {
     Range range = from_the_top(0);
     if (groups > p.k) search(false, range, Amount(p.k, 0), 1, slack_for(p.k));
     range = from_the_top(range.low);
-    if (STOP == 2) { if (thread() == 0) store_word(summary, uint(range.low)); return; } /*KNOB*/
     list_groups(range.low);
-    if (STOP == 3) { if (thread() == 0) store_word(summary, uint(list_count)); return; } /*KNOB*/
     uint count = gather(range);
     RARELY if (count > MAX_GATHERED) {
         search(true, range, Amount(p.k, 0), 1, MAX_GATHERED);
         count = gather(from_the_top(range.low));
     }
-    if (STOP == 4) { if (thread() == 0) store_word(summary, uint(pool[0].x)); return; } /*KNOB*/
     sort_gathered(count);
 }
 
@@ -38,9 +35,7 @@ void main() {
     const Scale scale = scale_of(top, inverse_of(temperature));
     float sum = to_sum(mass_of_tiles(own_tiles(), false, scale));
     if (!has_softmax || !is_temperature(temperature)) sum = NAN;
-    if (STOP == 1) { if (thread() == 0) store_word(summary, uint(sum)); return; } /*KNOB*/
     select_best();
-    if (STOP > 0) return; /*KNOB*/
 
     if (thread() == 0) {
         if (p.lse != 0) set_float(p.lse, row, log_sum_exp(scale.top * scale.factor, sum));
