@@ -101,6 +101,9 @@ struct tks_device {
  * calling thread. */
 TKS_C_LINKAGE void tks_parallel(const tks_device *device, int64_t count, tks_task task, void *job);
 
+/* The same on the default threads, for what a GPU's back end does on the host. */
+TKS_C_LINKAGE void tks_parallel_on_host(int64_t count, tks_task task, void *job);
+
 /* The thread count that TKS_ALL_THREADS stands for. */
 TKS_C_LINKAGE int tks_default_threads(const tks_device_options *options);
 

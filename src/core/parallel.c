@@ -28,3 +28,8 @@ void tks_parallel(const tks_device *device, int64_t count, tks_task task, void *
         for (int64_t i = 0; i < count; i++) task(job, i);
     }
 }
+
+void tks_parallel_on_host(int64_t count, tks_task task, void *job) {
+    const tks_device host = {.info.processors = tks_default_threads(&(tks_device_options){0})};
+    tks_parallel(&host, count, task, job);
+}

@@ -13,8 +13,6 @@ typedef struct tks_vk_shader {
     const char *name;
 } tks_vk_shader;
 
-#include <stdlib.h> /*KNOB*/
-#define KNOB(name, usual) (getenv(name) ? atoi(getenv(name)) : (usual)) /*KNOB*/
 enum {
     TKS_VK_CONSTANTS = 8,
     /* Up to here a call is bound by latency, so that a thread should take little. */

@@ -29,6 +29,7 @@ static uint32_t slices_of(const tks_vk_traits *traits, const tks_weights *weight
     const int64_t units = tks_vk_units(weights);
     const int64_t wanted = tks_vk_min(tks_vk_max(WANTED_SLICES / tks_vk_strips(weights), units / 32), units);
     uint32_t slices = SIDE_BY_SIDE;
+    if (traits->is_software && units <= 256) return slices;
     while (slices < wanted && slices < MAX_SLICES && 2 * (2 * slices * ROW_LANES) <= traits->max_threads &&
            2 * slices * MAX_TOKENS * unit_vectors <= STAGED_VECTORS)
         slices *= 2;
@@ -40,7 +41,7 @@ static plan plan_of(const tks_vk_traits *traits, const tks_matvec_args *args) {
     how.unit = UNIT_WIDTH(how.format.scales, how.format.zero);
     how.unit_vectors = how.is_quantized ? QUANTIZED_VECTORS : how.unit / 4;
     how.slices = slices_of(traits, args->weights, how.unit_vectors);
-    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate ? 2 : 1), traits->threads);
+    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate || traits->is_software ? 2 : 1), traits->threads);
     const int64_t stride = args->tokens > 1 ? args->x_stride * tks_stride_unit(args->x_type) : 0;
     if (!traits->is_software)
         how.form = tks_vk_form(traits, tks_vk_type(args->x_type),

@@ -1,4 +1,4 @@
-/* Packs weights on the host, a batch of strips at a time, and uploads each. */
+/* Packs weights on the host's threads, a batch of strips at a time, and uploads each. */
 #include <stdlib.h>
 
 #include "core/blocks.h"
@@ -7,6 +7,7 @@
 
 enum {
     BATCH_BYTES = 8 << 20,
+    TASK_BYTES = 64 << 10,
     UNIT_BYTES = 64,
     QUADS = 16,
     PLANE_BYTES = STRIP_ROWS * VECTOR_BYTES
@@ -126,19 +127,33 @@ static void pack_row(const packer *job, uint8_t *strip, size_t row, int64_t sour
     }
 }
 
-static tks_status pack_matrix(const tks_exec *exec, const packer *job, int64_t expert,
-                              uint8_t *buffer, int64_t batch) {
-    const int64_t rows = job->weights->rows, strips = tks_vk_strips(job->weights);
-    for (int64_t first = 0; first < strips; first += batch) {
-        const int64_t end = tks_vk_min(first + batch, strips);
-        const size_t bytes = (size_t)(end - first) * job->strip_bytes;
-        if (end == strips) memset(buffer + bytes - job->strip_bytes, 0, job->strip_bytes);
-        for (int64_t row = first * STRIP_ROWS; row < tks_vk_min(end * STRIP_ROWS, rows); row++)
-            pack_row(job, buffer + (size_t)(row / STRIP_ROWS - first) * job->strip_bytes,
-                     (size_t)(row % STRIP_ROWS), expert * rows + row);
-        TKS_TRY(tks_vk_copy(exec,
-                            tks_matrix(job->weights, expert) + (size_t)first * job->strip_bytes,
-                            buffer, bytes, TKS_TO_DEVICE));
+/* Strips of one matrix, on their way into a buffer. */
+typedef struct batch {
+    const packer *job;
+    uint8_t *buffer;
+    int64_t expert, first_strip, strips, task_strips;
+} batch;
+
+static void pack_strips(void *opaque, int64_t task) {
+    const batch *work = opaque;
+    const int64_t rows = work->job->weights->rows;
+    const int64_t end = tks_vk_min((task + 1) * work->task_strips, work->strips);
+    for (int64_t i = task * work->task_strips; i < end; i++) {
+        uint8_t *strip = work->buffer + (size_t)i * work->job->strip_bytes;
+        const int64_t first = (work->first_strip + i) * STRIP_ROWS, count = tks_vk_min(rows - first, STRIP_ROWS);
+        if (count < STRIP_ROWS) memset(strip, 0, work->job->strip_bytes);
+        for (int64_t row = 0; row < count; row++) pack_row(work->job, strip, (size_t)row, work->expert * rows + first + row);
+    }
+}
+
+static tks_status pack_matrix(const tks_exec *exec, const packer *job, int64_t expert, uint8_t *buffer, int64_t room) {
+    const int64_t strips = tks_vk_strips(job->weights);
+    batch work = {job, buffer, expert, .task_strips = tks_vk_ceil_div(TASK_BYTES, (int64_t)job->strip_bytes)};
+    for (; work.first_strip < strips; work.first_strip += room) {
+        work.strips = tks_vk_min(strips - work.first_strip, room);
+        tks_parallel_on_host(tks_vk_ceil_div(work.strips, work.task_strips), pack_strips, &work);
+        TKS_TRY(tks_vk_copy(exec, tks_matrix(job->weights, expert) + (size_t)work.first_strip * job->strip_bytes, buffer,
+                            (size_t)work.strips * job->strip_bytes, TKS_TO_DEVICE));
     }
     return TKS_OK;
 }
@@ -153,13 +168,13 @@ tks_status tks_vk_pack(const tks_exec *exec, const tks_weights *weights,
         tks_vk_units(weights),
         (size_t)RECORD_BYTES(format.low_bits + format.high_bits, format.scales),
         bytes_of_strip(weights)};
-    const int64_t batch =
+    const int64_t room =
         tks_vk_min(tks_vk_ceil_div(BATCH_BYTES, (int64_t)job.strip_bytes), tks_vk_strips(weights));
-    uint8_t *buffer = malloc((size_t)batch * job.strip_bytes);
+    uint8_t *buffer = malloc((size_t)room * job.strip_bytes);
     if (!buffer) return tks_vk_out_of_memory();
     tks_status status = TKS_OK;
     for (int64_t expert = 0; expert < weights->experts && status == TKS_OK; expert++)
-        status = pack_matrix(exec, &job, expert, buffer, batch);
+        status = pack_matrix(exec, &job, expert, buffer, room);
     free(buffer);
     return status;
 }

@@ -2,7 +2,6 @@
  * constants and no descriptors, since shaders reach memory by address. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h> /*KNOB*/
 
 #include "vulkan/gpu.h"
 #include "vulkan/spirv.h"
@@ -40,8 +39,7 @@ static tks_status create_module(const tks_vk_gpu *gpu, const tks_vk_shader *shad
     const VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = count * sizeof *words,
                                            .pCode = words};
-    VkShaderModuleCreateInfo i2 = info; if (getenv("LOOSE")) i2.pCode = shader->words, i2.codeSize = 4 * shader->count; /*KNOB*/
-    const VkResult result = gpu->api.CreateShaderModule(gpu->device, &i2, NULL, module);
+    const VkResult result = gpu->api.CreateShaderModule(gpu->device, &info, NULL, module);
     free(words);
     return tks_vk_check(result, "load a shader");
 }
@@ -75,11 +73,8 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     }
     TKS_TRY(create_module(gpu, kernel->shader, &info.stage.module));
-    VkPipelineCache kc = VK_NULL_HANDLE; /*KNOB*/
-    if (getenv("DUMP")) ((PFN_vkCreatePipelineCache)gpu->api.GetDeviceProcAddr(gpu->device, "vkCreatePipelineCache"))(gpu->device, &(VkPipelineCacheCreateInfo){.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO}, NULL, &kc); /*KNOB*/
     const VkResult result =
-        gpu->api.CreateComputePipelines(gpu->device, kc, 1, &info, NULL, pipeline);
-    if (kc) { static char buf[4 << 20]; size_t n = sizeof buf; ((PFN_vkGetPipelineCacheData)gpu->api.GetDeviceProcAddr(gpu->device, "vkGetPipelineCacheData"))(gpu->device, kc, &n, buf); char name[200]; int at = snprintf(name, 200, "%s/%s-t%u", getenv("DUMP"), kernel->shader->name, kernel->threads); for (int i = 0; i < 8; i++) at += snprintf(name + at, 20, "-%u", kernel->constants[i]); snprintf(name + at, 20, "-f%x", kernel->form); FILE *f = fopen(name, "wb"); fwrite(buf, 1, n, f); fclose(f); } /*KNOB*/
+        gpu->api.CreateComputePipelines(gpu->device, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
     gpu->api.DestroyShaderModule(gpu->device, info.stage.module, NULL);
     char action[64];
     snprintf(action, sizeof action, "compile the shader %s", kernel->shader->name);
@@ -98,7 +93,6 @@ tks_status tks_vk_find_pipeline(tks_vk_gpu *gpu, const tks_vk_kernel *kernel,
     tks_vk_pipeline **list = &gpu->pipelines[hash % TKS_VK_PIPELINE_LISTS], *kept = *list;
     while (kept && !is_same(&kept->kernel, kernel)) kept = kept->next;
     if (!kept) {
-        if (getenv("TRACE")) fprintf(stderr, "pipeline %zu t%u %u %u %u %u %u %u at %.2f\n", kernel->shader->count, kernel->threads, kernel->constants[0], kernel->constants[1], kernel->constants[2], kernel->constants[3], kernel->constants[4], kernel->constants[5], (double)clock() / 1e6); /*KNOB*/
         TKS_TRY(build(gpu, kernel, pipeline));
         kept = malloc(sizeof *kept);
         if (!kept) {

@@ -39,6 +39,7 @@ static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
     if (vectors > (int64_t)each * (each == 2 ? max_threads : TKS_VK_THREADS)) each *= 2;
     if (vectors > (int64_t)each * max_threads) each = MAX_VECTORS;
     const uint32_t team_shift = tks_vk_log2(tks_vk_ceil_div(vectors, each));
+    if (each > 4) each = (uint32_t)tks_vk_ceil_div(vectors, 1 << team_shift);
     const uint32_t threads = (uint32_t)tks_vk_max(1 << team_shift, traits->threads);
     const tks_vk_kernel kernel = {.shader = &tks_shader_softmax, .threads = threads, .constants = {tks_vk_type(args->type), each, SOFTMAX_WHOLE, 1U << team_shift}};
     const tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift, args->rows);

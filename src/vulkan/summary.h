@@ -10,7 +10,7 @@ extern const tks_vk_shader tks_shader_summarize;
 enum {
     /* How many tokens a workgroup's shared memory can sort. Less lets more workgroups run at once. */
     TKS_VK_SMALL_POOL = 512,
-    TKS_VK_LARGE_POOL = 2560,
+    TKS_VK_LARGE_POOL = TKS_TOPK_MAX_K,
     TKS_VK_FEW_ROWS = 264 /* a large GPU runs this many large workgroups at once */
 };
 
@@ -28,7 +28,7 @@ static inline tks_status tks_vk_summarize(const tks_exec *exec, tks_type type, i
 static inline tks_vk_kernel tks_vk_ranking_kernel(const tks_device *device, const tks_vk_shader *shader, tks_type type,
                                                   int64_t rows, int64_t vocab, int64_t kept) {
     const tks_vk_traits *traits = tks_vk_traits_of(device);
-    int64_t threads = KNOB("RS", (int)traits->threads);
+    int64_t threads = traits->threads;
     if (traits->is_software && vocab > 1 << 15)
         threads = vocab > 1 << 17 ? 1024 : TKS_VK_THREADS;
     else if (!traits->is_software && vocab > 1 << 13 && rows <= TKS_VK_FEW_ROWS)

@@ -16,13 +16,14 @@
 
 PARAMS(adjust_params);
 
-const uint GROUP = GROUP_BYTES / 4, RUN = THREADS * GROUP;
+const uint GROUP = GROUP_BYTES / 4, RUN = THREADS * GROUP, IN_FLIGHT = 4;
 
-// A token's tally, and then its adjusted logit. A thread's are a row apart, to spread the banks.
+// Each token's tally. A thread's are a row apart, to spread the banks.
 shared uint slots[RUN];
 uint slot_of(uint token) { return token % GROUP * THREADS + token / GROUP % THREADS; }
 
 uint row, vocab;
+uint allowed; // by the mask: a bit for each of the thread's tokens
 uvec4 x[VECTORS]; // the thread's group, as f32
 
 bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
@@ -51,21 +52,39 @@ void tally_history(Penalties own) {
     const bool is_wide = has(p.vocab, WIDE_HISTORY);
     const uint64_t history = after(p.history, row, (is_wide ? 8L : 4L) * p.history_stride);
     const uint used = min(own.count, p.capacity), next = own.count % p.capacity;
-    for (uint slot = thread(); slot < used; slot += THREADS) {
-        const int64_t id = id_at(history, is_wide, slot);
-        if (!is_own(id)) continue;
-        const uint age = next - slot + (slot < next ? 0 : used);
-        atomicOr(slots[slot_of(uint(id))], SIGN);
-        if (own.count - age >= own.prompt_length) atomicAdd(slots[slot_of(uint(id))], 1);
+    for (uint start = thread(); start < used; start += IN_FLIGHT * THREADS) {
+        int64_t ids[IN_FLIGHT];
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) ids[i] = id_at(history, is_wide, min(start + i * THREADS, used - 1));
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+            const uint slot = start + i * THREADS, age = next - slot + (slot < next ? 0 : used);
+            if (slot < used && is_own(ids[i])) {
+                atomicOr(slots[slot_of(uint(ids[i]))], SIGN);
+                if (own.count - age >= own.prompt_length) atomicAdd(slots[slot_of(uint(ids[i]))], 1);
+            }
+        }
     }
 }
 
-// Each adjustment is one fused multiply-add, but for a division and the frequency's two steps.
+// The hardware rounds a lone sum or product correctly, so most adjustments need no exact arithmetic.
+float add(float a, float b) {
+    RARELY if (is_tame(a) && is_tame(b)) return a + b;
+    return exact_fma(a, 1, b);
+}
+
+float repeated(float logit, float penalty) {
+    const bool is_negative = has(BITS(logit), SIGN);
+    RARELY if (is_tame(logit) && is_tame(penalty) && logit != 0) return is_negative ? logit * penalty : divide(logit, penalty);
+    return is_negative ? exact_fma(logit, penalty, 0) : exact_divide(logit, penalty);
+}
+
 float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
-    if (is_bias) return exact_fma(logit, 1, float_at(after(p.bias_values, row, 4L * p.bias_stride), tally - 1));
-    logit = has(BITS(logit), SIGN) ? exact_fma(logit, own.repetition, 0) : exact_divide(logit, own.repetition);
-    if (tally == SIGN) return logit;
-    return exact_fma(exact_fma(float(tally & ~SIGN), own.frequency, own.presence), -1, logit);
+    if (is_bias) return add(logit, float_at(after(p.bias_values, row, 4L * p.bias_stride), tally - 1));
+    logit = repeated(logit, own.repetition);
+    const uint count = tally & ~SIGN;
+    if (count == 0) return logit;
+    const bool is_exact = bitCount(count) == 1 && is_tame(own.frequency) && is_tame(own.presence); // the product
+    RARELY if (is_exact) return add(logit, -(float(count) * own.frequency + own.presence));
+    return add(logit, -exact_fma(float(count), own.frequency, own.presence));
 }
 
 // Few tokens have a tally, so a thread goes through just those.
@@ -73,6 +92,7 @@ void apply_tallies(bool is_bias, Penalties own) {
     barrier();
     uint touched = 0;
     UNROLL for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0) << i;
+    touched &= allowed;
     for (; touched != 0; touched &= touched - 1) {
         const uint which = findLSB(touched);
         float logit = 0;
@@ -90,7 +110,7 @@ void main() {
     v[0] = load_logits(logits, int(first), int(vocab)), v[1] = load_logits(logits, int(first + PER_VECTOR), int(vocab));
     if (TYPE == F32) v[2] = load_logits(logits, int(first + 8), int(vocab)), v[3] = load_logits(logits, int(first + 12), int(vocab));
     UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = BITS(element_of(TYPE, v, i));
-    uint allowed = ~0U;
+    allowed = ~0U;
     if (p.mask != 0 && first < vocab)
         allowed = int_at(after(p.mask, row, 4L * p.mask_stride), first / 32) >> first % 32;
     const Penalties own = Penalties(FLOAT(setting(p.repetition, has(p.vocab, PER_ROW_REPETITION), row)),
@@ -105,16 +125,8 @@ void main() {
     vec4 raw = summarize(F32, x, 1, false, key);
     if (!is_valid) raw.y = NAN;
 
-    ROLLED for (uint list = 0; list < 2; list++) {
-        const bool is_bias = list == 0;
-        if (is_bias ? p.bias_count == 0 : p.capacity == 0 || !is_valid) continue;
-        clear_slots();
-        if (is_bias)
-            tally_biases();
-        else
-            tally_history(own);
-        apply_tallies(is_bias, own);
-    }
+    if (p.bias_count > 0) clear_slots(), tally_biases(), apply_tallies(true, own);
+    if (p.capacity > 0 && is_valid) clear_slots(), tally_history(own), apply_tallies(false, own);
     UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
 
     const vec4 tile = summarize(F32, x, inverse, true, key);

@@ -63,10 +63,16 @@ Raw fetch_cached(uint64_t row, uint octet) {
     return raw;
 }
 
+// Two codes at a time become the f16 of 1152 more. Both products are exact, and so is their difference.
+vec4 scaled_codes(uint codes, float scale) {
+    const vec2 even = unpackHalf2x16(codes & 0x00ff00ff ^ 0x64806480), odd = unpackHalf2x16(codes >> 8 & 0x00ff00ff ^ 0x64806480);
+    return fma(vec4(even.x, odd.x, even.y, odd.y), vec4(scale), vec4(-1152 * scale));
+}
+
 Octet decode_cached(Raw raw) {
     if (TYPE != Q8_0) return decode(cache_type(), raw);
-    const uvec2 codes = raw.low.xy ^ 0x80808080U;
-    return times(Octet(bytes_to_floats(codes.x, 128), bytes_to_floats(codes.y, 128)), from_half(raw.low.z));
+    const float scale = from_half(raw.low.z);
+    return Octet(scaled_codes(raw.low.x, scale), scaled_codes(raw.low.y, scale));
 }
 
 uint64_t row_at(uint64_t side, uint page, int page_stride, uint slot, int slot_stride, int head_stride) {

@@ -68,6 +68,9 @@ float exact_divide(float a, float b) {
     return to_float(Number(quotient | uint(quotient * y.digits != x.digits), x.exponent - y.exponent, x.sign), true);
 }
 
+// Zero, or far enough from both ends of the range that no sum, product or quotient of two gets there.
+bool is_tame(float x) { return magnitude(x) == 0 || magnitude(x) - power_bits(-60) < 120 << 23; }
+
 // The hardware's product, unless that may have flushed something.
 float exact_multiply(float a, float b) {
     const float product = a * b;

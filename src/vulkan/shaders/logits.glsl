@@ -19,6 +19,13 @@ uvec4 load_logits(uint64_t row, int first, int length) {
     return v;
 }
 
+// The vector that starts `bytes` into the first of two.
+uvec4 shifted(uvec4 low, uvec4 high, uint bytes) {
+    if (has(bytes, 8)) low = uvec4(low.zw, high.xy), high.xy = high.zw;
+    if (has(bytes, 4)) low = uvec4(low.yzw, high.x), high.x = high.y;
+    return TYPE != F32 && has(bytes, 2) ? shift_in(TYPE, low, high.x) : low;
+}
+
 // Follows a maximum in integers, which keep subnormals apart and show NaN.
 struct Extremes {
     int highest;

@@ -75,6 +75,12 @@ Scales scales_of(Unit u, uint group) {
     return s;
 }
 
+// Four bytes as floats, less `zero`. Placing a byte in a mantissa is faster than converting it.
+vec4 bytes_to_floats(uint bytes, float zero) {
+    const uvec4 apart = uvec4(bytes & 255, field(bytes, 8, 8), field(bytes, 16, 8), bytes >> 24);
+    return FLOAT(apart | power_bits(23)) - (power_of_two(23) + zero);
+}
+
 // Weights 4 * quad to 4 * quad + 3, with the bits that tks_dequantize gives them.
 vec4 weights_of(Unit u, uint quad) {
     if (SCALES == FLOATS) {

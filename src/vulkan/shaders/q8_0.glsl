@@ -74,9 +74,3 @@ void write_octet(uint type, uint64_t row, uint index, uint width, Octet x) {
     const Quarter q = quantize(x, true);
     if (8 * index < width) store_quarter(row, index, q);
 }
-
-// Four bytes as floats, less `zero`. Placing a byte in a mantissa is faster than converting it.
-vec4 bytes_to_floats(uint bytes, float zero) {
-    const uvec4 apart = uvec4(bytes & 255, field(bytes, 8, 8), field(bytes, 16, 8), bytes >> 24);
-    return FLOAT(apart | power_bits(23)) - (power_of_two(23) + zero);
-}

@@ -15,8 +15,8 @@ uint key_in(uint64_t rank) { return uint(rank >> INDEX_BITS); }
 float logit_of(uint64_t rank) { return value_of(key_in(rank)); }
 
 const uint GROUP = GROUP_BYTES / BYTES, GROUP_VECTORS = GROUP_BYTES / VECTOR_BYTES;
-CONSTANT(1) uint MAX_GATHERED = 2560;
-const uint MAX_LISTED = MAX_GATHERED, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
+CONSTANT(1) uint MAX_GATHERED = 2048;
+const uint MAX_LISTED = MAX_GATHERED / 4 * 7, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
 
 // Keys are like logarithms, so bins that reached down to zero would be coarse. A search begins
 // with the best two octaves.
@@ -206,6 +206,13 @@ void list_groups(uint64_t low) {
     list_count = agreed(listed_count);
 }
 
+uvec4 load_tokens(uint first) {
+    const uint skew = uint(logits) % VECTOR_BYTES;
+    if (skew == 0 || first == 0 || first + 2 * PER_VECTOR > vocab) return load_logits(logits, int(first), int(vocab));
+    const uint64_t below = logits - skew + first * BYTES;
+    return shifted(load_vector(below), load_vector(below + VECTOR_BYTES), skew);
+}
+
 // Few of a vector's elements are in the range, so a thread finds those first, and goes through them.
 void visit(uvec4 v, uint first, Range range, uint shift, bool keeps) {
     uint keys[8], wanted = 0;
@@ -236,7 +243,7 @@ void pass_over_tokens(Range range, uint shift, bool keeps) {
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint at = min(start + i * THREADS, count - 1), place = at / GROUP_VECTORS;
             firsts[i] = (is_listed ? listed[place] : place) * GROUP + at % GROUP_VECTORS * PER_VECTOR;
-            v[i] = load_logits(logits, int(firsts[i]), int(vocab));
+            v[i] = load_tokens(firsts[i]);
         }
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
             if (start + i * THREADS < count) visit(v[i], firsts[i], range, shift, keeps);
@@ -305,7 +312,7 @@ void merge_near(inout uint64_t rank, uint size) {
 
 void exchange_far(uint count, uint bit, uint flip) {
     for (uint pair = thread(), a; (a = 2 * pair - (pair & (bit - 1))) < count; pair += THREADS) {
-        const uvec2 at_a = pool[a], at_b = pool[min(a ^ flip, count - 1)];
+        const uvec2 at_a = pool[a], at_b = pool[a ^ flip];
         if ((a ^ flip) < count && packUint2x32(at_a) < packUint2x32(at_b)) pool[a] = at_b, pool[a ^ flip] = at_a;
     }
     barrier();

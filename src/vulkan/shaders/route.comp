@@ -1,4 +1,4 @@
-// Routing. A warp takes a token, holds its experts' keys in registers, and picks the best k times.
+// Routing. A warp takes a token, holds its experts' keys in registers, and picks the k best.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "base.glsl"
@@ -21,16 +21,14 @@ const uint ROOM = SLOTS * LANES, MAX_K = 32;
 
 // A warp's experts. Then each group's first holds the group's key.
 shared uint ranked[ROUTE_WARPS * ROOM];
-shared uint chosen_keys[ROUTE_WARPS * MAX_K], chosen_experts[ROUTE_WARPS * MAX_K];
+shared uvec2 choices[ROUTE_WARPS][MAX_K], candidates[ROUTE_WARPS][LANES]; // keys and experts
+shared uvec4 lane_bests[ROUTE_WARPS][LANES / 4];
 
 float logits[SLOTS];
 uint keys[SLOTS];
 float top, inverse_total; // of the softmax
 
 uint expert_of(uint slot) { return lane() * SLOTS + slot; }
-
-// Whether no lower lane says so too. A subgroup of several warps has a word of the ballot for each.
-bool is_first_lane(bool says) { return findLSB(subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0]) == lane(); }
 
 void wait_for_warp() { subgroupMemoryBarrierShared(), subgroupBarrier(); }
 
@@ -103,6 +101,56 @@ void keep_best_groups() {
     }
 }
 
+uint lane_best() {
+    uint own = OUT;
+    UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
+    return own;
+}
+
+void choose_in_turn() {
+    for (uint place = 0; place < K; place++) {
+        const uint own = lane_best();
+        uint slot = SLOTS - 1;
+        UNROLL for (uint i = 2; i <= SLOTS; i++) slot = mix(slot, SLOTS - i, keys[SLOTS - i] == own);
+        slot = mix(SLOTS, slot, findLSB(warp_ballot(own == warp_max(own))) == lane());
+        if (slot < SLOTS) choices[warp()][place] = uvec2(own, expert_of(slot));
+        UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
+    }
+}
+
+// The k-th of the lanes' bests is a cut that k experts reach, and seldom many more. Each of those then
+// counts its betters. Returns false if they are more than the lanes.
+bool choose_above_cut() {
+    const uint own = lane_best();
+    lane_bests[warp()][lane() / 4][lane() % 4] = own;
+    wait_for_warp();
+    uvec4 above = uvec4(0);
+    UNROLL for (uint i = 0; i < LANES / 4; i++) above += uvec4(greaterThan(lane_bests[warp()][i], uvec4(own)));
+    const uint cut = max(~warp_max(mix(0U, ~own, above.x + above.y + above.z + above.w < K)), MASK_KEY);
+
+    uint own_count = 0;
+    UNROLL for (uint i = 0; i < SLOTS; i++) own_count += uint(keys[i] >= cut);
+    // Ballots add up counts of two bits. A lane with more makes the total too large.
+    const uint ones = warp_ballot(has(own_count, 1)), twos = warp_ballot(has(own_count, 2)), earlier = (1 << lane()) - 1;
+    const uint count = warp_ballot(own_count > 3) != 0 ? ~0U : bitCount(ones) + 2 * bitCount(twos);
+    uint place = bitCount(ones & earlier) + 2 * bitCount(twos & earlier);
+    UNROLL for (uint i = 0; i < SLOTS; i++) {
+        if (keys[i] >= cut) candidates[warp()][place++ % LANES] = uvec2(keys[i], expert_of(i));
+    }
+    wait_for_warp();
+    if (count > LANES) return false;
+    const uvec2 candidate = candidates[warp()][lane()];
+    uint betters = 0;
+    for (uint start = 0; start < count; start += 8) {
+        UNROLL for (uint i = 0; i < 8; i++) {
+            // They lie in the order of their experts, so an earlier one wins a tie.
+            betters += uint(start + i < count) & uint(candidates[warp()][start + i].x > candidate.x - uint(start + i < lane()));
+        }
+    }
+    if (lane() < count && betters < K) choices[warp()][betters] = candidate;
+    return true;
+}
+
 void main() {
     // Lavapipe 26 loses a warp whose neighbour exits before a barrier, so spare ones repeat a token.
     const uint number = outer() * ROUTE_WARPS + warp(), token = min(number, p.tokens - 1);
@@ -137,16 +185,7 @@ void main() {
     }
     if (has(OPTIONS, HAS_GROUPS)) keep_best_groups();
 
-    const uint choices = warp() * MAX_K;
-    for (uint place = 0; place < K; place++) {
-        uint own = OUT;
-        UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
-        uint slot = SLOTS - 1;
-        UNROLL for (uint i = 2; i <= SLOTS; i++) slot = mix(slot, SLOTS - i, keys[SLOTS - i] == own);
-        slot = mix(SLOTS, slot, is_first_lane(own == warp_max(own)));
-        if (slot < SLOTS) chosen_keys[choices + place] = own, chosen_experts[choices + place] = expert_of(slot);
-        UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
-    }
+    if (K > LANES / 2 || !choose_above_cut()) choose_in_turn();
     wait_for_warp();
 
     // Lane place % LANES weighs choice `place`.
@@ -155,8 +194,8 @@ void main() {
     Score scores[HELD];
     uint highest = MASK_KEY;
     UNROLL for (uint h = 0; h < HELD; h++) {
-        chosen[h] = chosen_experts[choices + h * LANES + lane()];
-        float logit = h * LANES + lane() < K ? value_of(chosen_keys[choices + h * LANES + lane()]) : MASKED;
+        chosen[h] = choices[warp()][h * LANES + lane()].y;
+        float logit = h * LANES + lane() < K ? value_of(choices[warp()][h * LANES + lane()].x) : MASKED;
         if (has(OPTIONS, HAS_BIAS) && h * LANES + lane() < K) logit = load_float(TYPE, row + chosen[h] * bytes_of(TYPE));
         scores[h] = score_of(logit);
         highest = max(highest, key_of(scores[h].exponent));

@@ -9,10 +9,6 @@
 
 #include "exact.glsl"
 #include "octets.glsl"
-#include "teams.glsl"
-
-#include "q8_0.glsl"
-
 #include "packed.glsl"
 
 PARAMS(rows_params);

@@ -18,12 +18,6 @@ PARAMS(summarize_params);
 
 const uint GROUP = GROUP_BYTES / BYTES;
 
-uvec4 shifted(uvec4 low, uvec4 high, uint bytes) {
-    if (has(bytes, 8)) low = uvec4(low.zw, high.xy), high.xy = high.zw;
-    if (has(bytes, 4)) low = uvec4(low.yzw, high.x), high.x = high.y;
-    return TYPE != F32 && has(bytes, 2) ? shift_in(TYPE, low, high.x) : low;
-}
-
 void main() {
     const uint row = outer(), group = inner() * THREADS + thread(), row_bytes = p.vocab * BYTES;
     if (group / LANES >= tiles_of(row_bytes, LANES)) return;

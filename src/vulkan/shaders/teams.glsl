@@ -40,8 +40,11 @@ DEFINE_REDUCTION(sum, uint, PLUS)
 DEFINE_REDUCTION(sum, uint64_t, PLUS)
 DEFINE_REDUCTION(max, uint, max)
 
-// On integers, these are one instruction on some GPUs.
-uint warp_max(uint value) { return LANES == SUBGROUP ? subgroupMax(value) : lanes_max(value, LANES); }
-uint warp_sum(uint value) { return LANES == SUBGROUP ? subgroupAdd(value) : lanes_sum(value, LANES); }
+// Not subgroupMax and subgroupAdd. NVIDIA's driver 580 sometimes compiles those to a wrong result.
+uint warp_max(uint value) { return lanes_max(value, LANES); }
+uint warp_sum(uint value) { return lanes_sum(value, LANES); }
 float warp_sum(float value) { return lanes_sum(value, LANES); }
 uint64_t warp_sum(uint64_t value) { return lanes_sum(value, LANES); }
+
+// A bit for each lane. A subgroup of several warps has a word of the ballot for each.
+uint warp_ballot(bool says) { return subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0]; }
