@@ -1,6 +1,6 @@
 /* Attention, its stages, and the merge of its results. */
-#include "vulkan/kernels.h"
 #include "vulkan/params/attention.h"
+#include "vulkan/kernels.h"
 #include "vulkan/params/rows.h"
 
 extern const tks_vk_shader tks_shader_attention, tks_shader_attention_finish,
@@ -21,7 +21,8 @@ static uint32_t row_lanes_of(const tks_vk_traits *traits, const tks_attention_jo
 /* An upper bound, which no smaller shape passes though it may get more parts for each head. */
 static size_t parts_bytes(const tks_device *device, const tks_attention_job *job, uint32_t stage) {
     const uint32_t row_lanes = row_lanes_of(tks_vk_traits_of(device), job, stage);
-    const int64_t tiles = tks_vk_ceil_div(tks_longest_span(job), tile_positions(THREADS, row_lanes));
+    const int64_t tiles =
+        tks_vk_ceil_div(tks_longest_span(job), tile_positions(THREADS, row_lanes));
     const int64_t least = tks_vk_max(MIN_WANTED_PARTS, tks_vk_ceil_div(tiles, MAX_PART_TILES));
     const int64_t parts =
         tks_vk_min(job->heads * tiles,
@@ -30,12 +31,18 @@ static size_t parts_bytes(const tks_device *device, const tks_attention_job *job
                                             part_bytes((uint32_t)job->cache.values.dim);
 }
 
-static size_t attention_workspace(const tks_device *device, const tks_attention_job *job) { return parts_bytes(device, job, FUSED); }
+static size_t attention_workspace(const tks_device *device, const tks_attention_job *job) {
+    return parts_bytes(device, job, FUSED);
+}
 
-static size_t apply_workspace(const tks_device *device, const tks_attention_job *job) { return parts_bytes(device, job, APPLY); }
+static size_t apply_workspace(const tks_device *device, const tks_attention_job *job) {
+    return parts_bytes(device, job, APPLY);
+}
 
 /* For the zeros. */
-static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) { return TKS_WORKSPACE_HEADER_BYTES; }
+static size_t scores_workspace(const tks_device *device, const tks_attention_job *job) {
+    return TKS_WORKSPACE_HEADER_BYTES;
+}
 
 static bool is_aligned(const tks_kv_side *side) {
     const int64_t strides = side->page_bytes | side->slot_bytes | side->head_bytes;
@@ -43,16 +50,21 @@ static bool is_aligned(const tks_kv_side *side) {
 }
 
 /* A GPU gets a pipeline for each shape. A CPU shares them, since it is slow to compile. */
-static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job *job, uint32_t stage, uint32_t options) {
+static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job *job,
+                               uint32_t stage, uint32_t options) {
     const tks_vk_traits *traits = tks_vk_traits_of(device);
     const tks_kv *cache = &job->cache;
-    const bool has_vectors = cache->type == TKS_Q8_0 || ((stage == APPLY || is_aligned(&cache->keys)) &&
-                                                         (stage == SCORES || is_aligned(&cache->values)));
+    const bool has_vectors =
+        cache->type == TKS_Q8_0 || ((stage == APPLY || is_aligned(&cache->keys)) &&
+                                    (stage == SCORES || is_aligned(&cache->values)));
     const bool is_built_in = has_vectors && !traits->is_software;
-    const uint32_t queries = is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, MAX_QUERIES)) : MAX_QUERIES;
-    return (tks_vk_kernel){&tks_shader_attention, THREADS,
+    const uint32_t queries =
+        is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, MAX_QUERIES)) : MAX_QUERIES;
+    return (tks_vk_kernel){&tks_shader_attention,
+                           THREADS,
                            {has_vectors ? tks_vk_type(cache->type) : ANY_FLOATS, stage, queries,
-                            row_lanes_of(traits, job, stage), is_built_in ? (uint32_t)cache->kv_heads : 0},
+                            row_lanes_of(traits, job, stage),
+                            is_built_in ? (uint32_t)cache->kv_heads : 0},
                            is_built_in ? options : 0};
 }
 
@@ -82,9 +94,11 @@ static struct attention_params params_of(const tks_exec *exec, const tks_attenti
         .window = (uint32_t)job->window,
         .rows = (uint32_t)job->rows,
         .options = tks_vk_field(cache->keys.dim / 8, KEY_OCTETS_FIELD) |
-                   tks_vk_field(cache->values.dim / 8, VALUE_OCTETS_FIELD) | tks_vk_field(job->group, GROUP_FIELD) |
+                   tks_vk_field(cache->values.dim / 8, VALUE_OCTETS_FIELD) |
+                   tks_vk_field(job->group, GROUP_FIELD) |
                    tks_vk_field(tks_vk_type(input->type), Q_TYPE_FIELD) |
-                   tks_vk_field(tks_vk_type(cache->type), CACHE_TYPE_FIELD) | tks_vk_flag(job->softcap > 0, HAS_SOFTCAP),
+                   tks_vk_field(tks_vk_type(cache->type), CACHE_TYPE_FIELD) |
+                   tks_vk_flag(job->softcap > 0, HAS_SOFTCAP),
         .call = tks_vk_field(job->batch, BATCH_FIELD) | tks_vk_field(job->tokens, TOKENS_FIELD) |
                 tks_vk_flag(job->is_causal, IS_CAUSAL) | tks_vk_flag(job->is_ring, IS_RING),
         .scale = job->scale,
@@ -92,7 +106,8 @@ static struct attention_params params_of(const tks_exec *exec, const tks_attenti
 }
 
 static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
-                         const struct attention_params *from, uint32_t tile, uint32_t room, bool normalizes) {
+                         const struct attention_params *from, uint32_t tile, uint32_t room,
+                         bool normalizes) {
     const struct finish_params params = {.parts = from->parts,
                                          .to = tks_vk_address(job->out.data),
                                          .lse = tks_vk_address(job->lse.data),
@@ -105,12 +120,16 @@ static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
                                          .capacity = from->capacity,
                                          .window = from->window,
                                          .rows = from->rows,
-                                         .call = from->call, .heads = (uint32_t)job->heads,
+                                         .call = from->call,
+                                         .heads = (uint32_t)job->heads,
                                          .kv_heads = (uint32_t)job->cache.kv_heads,
-                                         .dim = (uint32_t)job->cache.values.dim, .room = room, .tile_shift = tks_vk_log2(tile),
+                                         .dim = (uint32_t)job->cache.values.dim,
+                                         .room = room,
+                                         .tile_shift = tks_vk_log2(tile),
                                          .to_type = tks_vk_type(job->out.type),
                                          .normalizes = normalizes};
-    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_finish, .threads = tks_vk_traits_of(exec->device)->threads};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_finish,
+                                  .threads = tks_vk_traits_of(exec->device)->threads};
     const tks_vk_grid grid = {tks_vk_ceil_div(job->cache.values.dim, FINISH_COLUMNS),
                               (int64_t)job->batch * job->tokens * job->heads, false};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
@@ -119,8 +138,10 @@ static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
 static tks_status run(const tks_exec *exec, const tks_attention_job *job, uint32_t stage) {
     struct attention_params params = params_of(exec, job, stage == APPLY ? &job->scores : &job->q);
     const tks_vk_kernel kernel = kernel_of(exec->device, job, stage, params.options);
-    const uint32_t queries = kernel.constants[2], tile = tile_positions(THREADS, kernel.constants[3]);
-    uint32_t parts =        most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
+    const uint32_t queries = kernel.constants[2],
+                   tile = tile_positions(THREADS, kernel.constants[3]);
+    uint32_t parts =
+        most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
     if (stage == SCORES) {
         params.values = tks_vk_address(job->scores.data);
         params.value_page_stride = (int32_t)job->scores.stride;
@@ -164,7 +185,8 @@ static tks_status run_merge(const tks_exec *exec, const tks_attention_merge_args
                                         .team_shift = tks_vk_log2(tks_vk_ceil_div(args->dim, 8)),
                                         .outs_type = tks_vk_type(args->outs_type),
                                         .to_type = tks_vk_type(args->out_type)};
-    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_merge, .threads = TKS_VK_THREADS / 2};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_attention_merge,
+                                  .threads = TKS_VK_THREADS / 2};
     return tks_vk_dispatch(exec, &kernel,
                            tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows),
                            TKS_VK_PARAMS(params));

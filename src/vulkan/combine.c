@@ -35,11 +35,18 @@ static tks_status run_pass(const tks_exec *exec, const tks_combine_args *args, i
                    tks_vk_field(tks_vk_type(args->shared_gate_type), GATE_TYPE_FIELD) |
                    tks_vk_field(args->k, K_FIELD) | tks_vk_flag(args->indices, HAS_INDICES) |
                    tks_vk_flag(args->indices_type == TKS_I64, WIDE_INDICES)};
-    const int64_t strides = args->slot_stride | args->outputs_stride | args->y_stride | args->shared_stride | args->residual_stride;
-    const uint64_t bytes = params.outputs | params.y | params.shared_output | params.residual | (uint64_t)strides % 8;
+    const int64_t strides = args->slot_stride | args->outputs_stride | args->y_stride |
+                            args->shared_stride | args->residual_stride;
+    const uint64_t bytes =
+        params.outputs | params.y | params.shared_output | params.residual | (uint64_t)strides % 8;
     /* A few tokens are spread over as many workgroups as can be. */
-    const uint32_t threads = tokens * args->width > TKS_VK_FEW_ELEMENTS ? 128 : tks_vk_traits_of(exec->device)->subgroup_size;
-    const tks_vk_kernel kernel = {.shader = &tks_shader_combine, .threads = threads, .form = tks_vk_form(tks_vk_traits_of(exec->device), params.options, bytes, args->width)};
+    const uint32_t threads = tokens * args->width > TKS_VK_FEW_ELEMENTS
+                                 ? 128
+                                 : tks_vk_traits_of(exec->device)->subgroup_size;
+    const tks_vk_kernel kernel = {
+        .shader = &tks_shader_combine,
+        .threads = threads,
+        .form = tks_vk_form(tks_vk_traits_of(exec->device), params.options, bytes, args->width)};
     const tks_vk_grid grid = {ceil_div(params.width, 8 * threads), tokens, first > 0};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }

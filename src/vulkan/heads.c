@@ -14,7 +14,8 @@ static struct heads_params reading(const tks_heads *from, int32_t tokens, int32_
                                  .from_head_stride = (int32_t)from->head_stride,
                                  .tokens = (uint32_t)tokens,
                                  .heads = (uint32_t)heads,
-                                 .options = tks_vk_field(tks_vk_type(from->type), FROM_TYPE_FIELD) | tks_vk_field(dim / 8, OCTETS_FIELD)};
+                                 .options = tks_vk_field(tks_vk_type(from->type), FROM_TYPE_FIELD) |
+                                            tks_vk_field(dim / 8, OCTETS_FIELD)};
 }
 
 static void add_cache(struct heads_params *params, const tks_append_job *job,
@@ -30,21 +31,25 @@ static void add_cache(struct heads_params *params, const tks_append_job *job,
 }
 
 static uint32_t form_of(const tks_vk_traits *traits, const struct heads_params *params) {
-    const int32_t strides = params->from_stride | params->from_head_stride | params->to_stride | params->to_head_stride;
+    const int32_t strides =
+        params->from_stride | params->from_head_stride | params->to_stride | params->to_head_stride;
     const int32_t stored = params->page_stride | params->slot_stride | params->head_stride;
     const bool is_q8_0 = field(params->options, STORED_TYPE_FIELD) == Q8_0;
-    return tks_vk_form(traits, params->options, params->from | params->to | params->weight | (is_q8_0 ? 0 : params->cache),
+    return tks_vk_form(traits, params->options,
+                       params->from | params->to | params->weight | (is_q8_0 ? 0 : params->cache),
                        strides | (is_q8_0 ? 0 : stored));
 }
 
 static tks_status run(const tks_exec *exec, struct heads_params params, bool rotates,
                       bool is_independent) {
     const uint32_t octets = field(params.options, OCTETS_FIELD), team_shift = tks_vk_log2(octets);
-    const uint32_t each = (int64_t)params.tokens * params.heads * 8 * octets > TKS_VK_FEW_ELEMENTS ? 2 : 1;
+    const uint32_t each =
+        (int64_t)params.tokens * params.heads * 8 * octets > TKS_VK_FEW_ELEMENTS ? 2 : 1;
     const uint32_t teams = ceil_div(params.heads, each);
     const uint32_t heads_shift = tks_vk_log2(tks_vk_min(teams, THREADS >> team_shift));
     params.options |= tks_vk_field(heads_shift, HEADS_SHIFT_FIELD);
-    const uint32_t form = form_of(tks_vk_traits_of(exec->device), &params), turns = !rotates ? 1 : THREADS >> field(form, HEADS_SHIFT_FIELD);
+    const uint32_t form = form_of(tks_vk_traits_of(exec->device), &params),
+                   turns = !rotates ? 1 : THREADS >> field(form, HEADS_SHIFT_FIELD);
     const tks_vk_kernel kernel = {&tks_shader_heads, THREADS, {rotates, each, turns}, form};
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift + heads_shift, params.tokens);
     grid.inner = ceil_div(teams, 1U << heads_shift), grid.is_independent = is_independent;
@@ -73,7 +78,9 @@ static struct heads_params rotating(const tks_rope_job *job, const tks_rope_side
     params.frequencies = tks_vk_address(job->frequencies);
     params.scale = job->scale;
     params.epsilon = job->epsilon, params.weight_offset = job->weight_offset;
-    params.options |= tks_vk_field(tks_vk_type(job->weight_type), NORM_TYPE_FIELD) | tks_vk_field(job->rotary_dim / 2, PAIRS_FIELD) | tks_vk_flag(side->weight, HAS_NORM) |
+    params.options |= tks_vk_field(tks_vk_type(job->weight_type), NORM_TYPE_FIELD) |
+                      tks_vk_field(job->rotary_dim / 2, PAIRS_FIELD) |
+                      tks_vk_flag(side->weight, HAS_NORM) |
                       tks_vk_flag(job->positions_type == TKS_I64, WIDE_POSITIONS) |
                       tks_vk_flag(job->is_interleaved, IS_INTERLEAVED);
     return params;

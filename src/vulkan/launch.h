@@ -79,7 +79,8 @@ static inline uint64_t tks_vk_misalignment(tks_type type, uint64_t bytes) {
 
 /* `bytes` is all of a call's addresses and strides in bytes, or'ed together. A CPU is slow to
  * compile, and so gets no options built in. */
-static inline uint32_t tks_vk_form(const tks_vk_traits *traits, uint32_t options, uint64_t bytes, int64_t width) {
+static inline uint32_t tks_vk_form(const tks_vk_traits *traits, uint32_t options, uint64_t bytes,
+                                   int64_t width) {
     if (bytes % VECTOR_BYTES != 0 || width % 8 != 0) return 0;
     return IS_REGULAR | (traits->is_software ? 0 : options);
 }

@@ -23,30 +23,37 @@ typedef struct plan {
     uint32_t unit, unit_vectors, slices, threads, form;
 } plan;
 
-/* This fixes the order of a row's sum, so it follows from the matrix and the path alone. Very wide rows
- * get the most slices in any case, which keeps each one's sum short. */
-static uint32_t slices_of(const tks_vk_traits *traits, const tks_weights *weights, uint32_t unit_vectors) {
+/* This fixes the order of a row's sum, so it follows from the matrix and the path alone. Very wide
+ * rows get the most slices in any case, which keeps each one's sum short. */
+static uint32_t slices_of(const tks_vk_traits *traits, const tks_weights *weights,
+                          uint32_t unit_vectors) {
     const int64_t units = tks_vk_units(weights);
-    const int64_t wanted = tks_vk_min(tks_vk_max(WANTED_SLICES / tks_vk_strips(weights), units / 32), units);
+    const int64_t wanted =
+        tks_vk_min(tks_vk_max(WANTED_SLICES / tks_vk_strips(weights), units / 32), units);
     uint32_t slices = SIDE_BY_SIDE;
     if (traits->is_software && units <= 256) return slices;
-    while (slices < wanted && slices < MAX_SLICES && 2 * (2 * slices * ROW_LANES) <= traits->max_threads &&
+    while (slices < wanted && slices < MAX_SLICES &&
+           2 * (2 * slices * ROW_LANES) <= traits->max_threads &&
            2 * slices * MAX_TOKENS * unit_vectors <= STAGED_VECTORS)
         slices *= 2;
     return slices;
 }
 
 static plan plan_of(const tks_vk_traits *traits, const tks_matvec_args *args) {
-    plan how = {.format = tks_vk_format_of(args->weights), .is_quantized = args->activation == TKS_ACTIVATION_Q8_0};
+    plan how = {.format = tks_vk_format_of(args->weights),
+                .is_quantized = args->activation == TKS_ACTIVATION_Q8_0};
     how.unit = UNIT_WIDTH(how.format.scales, how.format.zero);
     how.unit_vectors = how.is_quantized ? QUANTIZED_VECTORS : how.unit / 4;
     how.slices = slices_of(traits, args->weights, how.unit_vectors);
-    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES * (args->gate || traits->is_software ? 2 : 1), traits->threads);
+    how.threads = (uint32_t)tks_vk_max((int64_t)how.slices * ROW_LANES *
+                                           (args->gate || traits->is_software ? 2 : 1),
+                                       traits->threads);
     const int64_t stride = args->tokens > 1 ? args->x_stride * tks_stride_unit(args->x_type) : 0;
     if (!traits->is_software)
-        how.form = tks_vk_form(traits, tks_vk_type(args->x_type),
-                               tks_vk_misalignment(args->x_type, tks_vk_address(args->x) | (uint64_t)stride),
-                               args->weights->width);
+        how.form = tks_vk_form(
+            traits, tks_vk_type(args->x_type),
+            tks_vk_misalignment(args->x_type, tks_vk_address(args->x) | (uint64_t)stride),
+            args->weights->width);
     return how;
 }
 
@@ -69,21 +76,32 @@ static tks_status run_pass(const tks_exec *exec, const plan *how, struct matvec_
     const bool is_staged = tokens == 1 && whole <= STAGED_VECTORS;
     /* In coarse steps, since each size is a pipeline. */
     const uint32_t step = traits->is_software ? STAGED_VECTORS : STAGED_VECTORS / 6;
-    const uint32_t vectors = ceil_div((uint32_t)tks_vk_max((int64_t)tokens * round_vectors(how), is_staged ? whole : 0), step) * step;
+    const uint32_t vectors =
+        ceil_div((uint32_t)tks_vk_max((int64_t)tokens * round_vectors(how), is_staged ? whole : 0),
+                 step) *
+        step;
     if (!is_staged) {
-        const tks_vk_kernel kernel = {&tks_shader_activations, TKS_VK_THREADS, {how->is_quantized, how->unit, tokens}, how->form};
-        const tks_vk_grid grid = {how->is_quantized ? ceil_div(params.width, 8 * TKS_VK_THREADS) : 1,
+        const tks_vk_kernel kernel = {&tks_shader_activations,
+                                      TKS_VK_THREADS,
+                                      {how->is_quantized, how->unit, tokens},
+                                      how->form};
+        const tks_vk_grid grid = {how->is_quantized ? ceil_div(params.width, 8 * TKS_VK_THREADS)
+                                                    : 1,
                                   params.tokens, false};
         TKS_TRY(tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params)));
     }
     const bool has_dot = how->is_quantized && traits->features & TKS_VULKAN_INTEGER_DOT_PRODUCT;
     const struct weight_format format = how->format;
-    const tks_vk_kernel kernel = {has_dot ? &tks_shader_matvec_dot : &tks_shader_matvec, how->threads,
-        {format.low_bits, format.high_bits, format.zero, format.scales, how->is_quantized, tokens, how->slices, vectors},
-        is_staged ? how->form | STAGES_X : 0};
+    const tks_vk_kernel kernel = {has_dot ? &tks_shader_matvec_dot : &tks_shader_matvec,
+                                  how->threads,
+                                  {format.low_bits, format.high_bits, format.zero, format.scales,
+                                   how->is_quantized, tokens, how->slices, vectors},
+                                  is_staged ? how->form | STAGES_X : 0};
     const int64_t teams = tks_vk_ceil_div(params.rows, STRIP_ROWS) * (params.gate ? 2 : 1);
-    tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, tks_vk_log2((int64_t)how->slices * ROW_LANES), teams);
-    grid.inner = ceil_div(params.tokens, tokens); /* neighbours, so the cache serves the later ones */
+    tks_vk_grid grid =
+        tks_vk_grid_of_teams(&kernel, tks_vk_log2((int64_t)how->slices * ROW_LANES), teams);
+    grid.inner =
+        ceil_div(params.tokens, tokens); /* neighbours, so the cache serves the later ones */
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 

@@ -62,10 +62,11 @@ static VkResult bind_memory(const tks_vk_gpu *gpu, bool is_staging, tks_vk_alloc
 static tks_status fill_in(const tks_vk_gpu *gpu, size_t bytes, bool is_staging,
                           tks_vk_allocation *made) {
     if (bytes > gpu->traits.max_allocation - ALIGNMENT)
-        return TKS_FAIL(TKS_DEVICE_FAILURE,
-                        "out of device memory: %zu bytes were asked for, but it gives at most %" PRIu64
-                        " at a time",
-                        bytes, gpu->traits.max_allocation - ALIGNMENT);
+        return TKS_FAIL(
+            TKS_DEVICE_FAILURE,
+            "out of device memory: %zu bytes were asked for, but it gives at most %" PRIu64
+            " at a time",
+            bytes, gpu->traits.max_allocation - ALIGNMENT);
     const VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                      .size = bytes + ALIGNMENT,
                                      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |

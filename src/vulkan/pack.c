@@ -140,20 +140,25 @@ static void pack_strips(void *opaque, int64_t task) {
     const int64_t end = tks_vk_min((task + 1) * work->task_strips, work->strips);
     for (int64_t i = task * work->task_strips; i < end; i++) {
         uint8_t *strip = work->buffer + (size_t)i * work->job->strip_bytes;
-        const int64_t first = (work->first_strip + i) * STRIP_ROWS, count = tks_vk_min(rows - first, STRIP_ROWS);
+        const int64_t first = (work->first_strip + i) * STRIP_ROWS,
+                      count = tks_vk_min(rows - first, STRIP_ROWS);
         if (count < STRIP_ROWS) memset(strip, 0, work->job->strip_bytes);
-        for (int64_t row = 0; row < count; row++) pack_row(work->job, strip, (size_t)row, work->expert * rows + first + row);
+        for (int64_t row = 0; row < count; row++)
+            pack_row(work->job, strip, (size_t)row, work->expert * rows + first + row);
     }
 }
 
-static tks_status pack_matrix(const tks_exec *exec, const packer *job, int64_t expert, uint8_t *buffer, int64_t room) {
+static tks_status pack_matrix(const tks_exec *exec, const packer *job, int64_t expert,
+                              uint8_t *buffer, int64_t room) {
     const int64_t strips = tks_vk_strips(job->weights);
-    batch work = {job, buffer, expert, .task_strips = tks_vk_ceil_div(TASK_BYTES, (int64_t)job->strip_bytes)};
+    batch work = {job, buffer, expert,
+                  .task_strips = tks_vk_ceil_div(TASK_BYTES, (int64_t)job->strip_bytes)};
     for (; work.first_strip < strips; work.first_strip += room) {
         work.strips = tks_vk_min(strips - work.first_strip, room);
         tks_parallel_on_host(tks_vk_ceil_div(work.strips, work.task_strips), pack_strips, &work);
-        TKS_TRY(tks_vk_copy(exec, tks_matrix(job->weights, expert) + (size_t)work.first_strip * job->strip_bytes, buffer,
-                            (size_t)work.strips * job->strip_bytes, TKS_TO_DEVICE));
+        TKS_TRY(tks_vk_copy(
+            exec, tks_matrix(job->weights, expert) + (size_t)work.first_strip * job->strip_bytes,
+            buffer, (size_t)work.strips * job->strip_bytes, TKS_TO_DEVICE));
     }
     return TKS_OK;
 }

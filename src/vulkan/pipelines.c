@@ -51,8 +51,8 @@ static tks_status build(const tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPi
                               [LANES_CONSTANT] = traits->lanes,
                               [SUBGROUP_CONSTANT] = traits->subgroup_size,
                               [FORM_CONSTANT] = kernel->form,
-[SOFTWARE_CONSTANT] = traits->is_software,
-[HALVES_CONSTANT] = tks_vk_has_exact_halves(&traits->floats)};
+                              [SOFTWARE_CONSTANT] = traits->is_software,
+                              [HALVES_CONSTANT] = tks_vk_has_exact_halves(&traits->floats)};
     memcpy(values + FIRST_CONSTANT, kernel->constants, sizeof kernel->constants);
     VkSpecializationMapEntry entries[COUNT];
     for (uint32_t i = 0; i < COUNT; i++)

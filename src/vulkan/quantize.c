@@ -14,7 +14,15 @@ static tks_status run_quantize(const tks_exec *exec, const tks_quantize_args *ar
         .rows = (uint32_t)args->rows,
         .width = (uint32_t)args->width,
         .team_shift = tks_vk_log2(tks_vk_min(tks_vk_max(threads, 4), TKS_VK_THREADS))};
-    const tks_vk_kernel kernel = {.shader = &tks_shader_quantize, .threads = TKS_VK_THREADS, .constants = {tks_vk_type(args->input_type), octets}, .form = tks_vk_form(tks_vk_traits_of(exec->device), 0, params.from | (uint64_t)params.from_stride | tks_vk_misalignment(TKS_Q8_0, params.to | (uint64_t)params.to_stride), args->width)};
+    const tks_vk_kernel kernel = {
+        .shader = &tks_shader_quantize,
+        .threads = TKS_VK_THREADS,
+        .constants = {tks_vk_type(args->input_type), octets},
+        .form =
+            tks_vk_form(tks_vk_traits_of(exec->device), 0,
+                        params.from | (uint64_t)params.from_stride |
+                            tks_vk_misalignment(TKS_Q8_0, params.to | (uint64_t)params.to_stride),
+                        args->width)};
     tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, params.team_shift, args->rows);
     grid.inner = tks_vk_ceil_div(threads, TKS_VK_THREADS);
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));

@@ -55,7 +55,9 @@ static tks_status adjust(const tks_exec *exec, const tks_sample_args *args, int6
                  tks_vk_flag(args->presence_penalties, PER_ROW_PRESENCE),
         .bias_count = (uint32_t)args->bias_count,
         .capacity = (uint32_t)args->history_capacity};
-    const tks_vk_kernel kernel = {.shader = &tks_shader_adjust, .threads = TKS_VK_THREADS, .constants = {tks_vk_type(args->type)}};
+    const tks_vk_kernel kernel = {.shader = &tks_shader_adjust,
+                                  .threads = TKS_VK_THREADS,
+                                  .constants = {tks_vk_type(args->type)}};
     const tks_vk_grid grid = {ceil_div(groups_of(4 * (uint32_t)args->vocab), TKS_VK_THREADS), rows,
                               false};
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
@@ -100,7 +102,8 @@ static int64_t likely_kept(const tks_sample_args *args) {
     if (args->temperatures || args->top_ks || args->top_ps || args->min_ps) return args->vocab;
     if (args->temperature == 0) return 1;
     /* With no filter it is a tile, which must fit the pool: a small one holds only half of some. */
-    if (args->top_p == 1 && args->min_p == 0 && (args->top_k == 0 || args->top_k >= args->vocab)) return TKS_VK_SMALL_POOL;
+    if (args->top_p == 1 && args->min_p == 0 && (args->top_k == 0 || args->top_k >= args->vocab))
+        return TKS_VK_SMALL_POOL;
     return args->top_k > 0 ? tks_vk_min(args->top_k, args->vocab) : args->vocab;
 }
 
@@ -113,7 +116,9 @@ static tks_status run_pass(const tks_exec *exec, const tks_sample_args *args, in
         (uint32_t)args->vocab, args->temperatures != NULL};
     TKS_TRY(is_adjusted(args) ? adjust(exec, args, first, rows, &params)
                               : tks_vk_summarize(exec, args->type, rows, true, row));
-    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw, is_adjusted(args) ? TKS_F32 : args->type, rows, args->vocab, likely_kept(args));
+    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw,
+                                                       is_adjusted(args) ? TKS_F32 : args->type,
+                                                       rows, args->vocab, likely_kept(args));
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, rows, false}, TKS_VK_PARAMS(params));
 }
 

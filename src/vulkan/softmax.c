@@ -12,7 +12,6 @@ enum {
     FEW_VECTORS = 1 << 17 /* up to here, latency counts, and threads take fewer each */
 };
 
-
 static int64_t tiles_of(const tks_device *device, int64_t width, int64_t element_bytes) {
     const int64_t held =
         (int64_t)tks_vk_traits_of(device)->max_threads * MAX_VECTORS * VECTOR_BYTES;
@@ -41,22 +40,27 @@ static tks_status run_whole(const tks_exec *exec, const tks_softmax_args *args,
     const uint32_t team_shift = tks_vk_log2(tks_vk_ceil_div(vectors, each));
     if (each > 4) each = (uint32_t)tks_vk_ceil_div(vectors, 1 << team_shift);
     const uint32_t threads = (uint32_t)tks_vk_max(1 << team_shift, traits->threads);
-    const tks_vk_kernel kernel = {.shader = &tks_shader_softmax, .threads = threads, .constants = {tks_vk_type(args->type), each, SOFTMAX_WHOLE, 1U << team_shift}};
+    const tks_vk_kernel kernel = {
+        .shader = &tks_shader_softmax,
+        .threads = threads,
+        .constants = {tks_vk_type(args->type), each, SOFTMAX_WHOLE, 1U << team_shift}};
     const tks_vk_grid grid = tks_vk_grid_of_teams(&kernel, team_shift, args->rows);
     return tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params));
 }
 
 static tks_status run_stage(const tks_exec *exec, const tks_softmax_args *args, uint32_t stage,
                             struct softmax_params params) {
-    const tks_vk_kernel kernel = {.shader = &tks_shader_softmax,
-                                  .threads = TKS_VK_THREADS,
-                                  .constants = {tks_vk_type(args->type), TILE_VECTORS, stage, TKS_VK_THREADS}};
+    const tks_vk_kernel kernel = {
+        .shader = &tks_shader_softmax,
+        .threads = TKS_VK_THREADS,
+        .constants = {tks_vk_type(args->type), TILE_VECTORS, stage, TKS_VK_THREADS}};
     const int64_t units = args->rows * (stage == SOFTMAX_TOTAL ? 1 : params.tiles);
     params.units = (uint32_t)units;
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, units, false}, TKS_VK_PARAMS(params));
 }
 
-static tks_status run_tiles(const tks_exec *exec, const tks_softmax_args *args, struct softmax_params params) {
+static tks_status run_tiles(const tks_exec *exec, const tks_softmax_args *args,
+                            struct softmax_params params) {
     TKS_TRY(run_stage(exec, args, SOFTMAX_MEASURE, params));
     if (params.has_total) TKS_TRY(run_stage(exec, args, SOFTMAX_TOTAL, params));
     return run_stage(exec, args, SOFTMAX_NORMALIZE, params);

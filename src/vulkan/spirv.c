@@ -49,8 +49,8 @@ static uint32_t *emit(uint32_t *to, uint32_t op, uint32_t count, const uint32_t 
 /* The shaders have no division. */
 static bool is_arithmetic(const uint32_t *instruction) {
     const uint32_t op = opcode(instruction);
-    return op == OP_F_ADD || op == OP_F_SUB || op == OP_F_MUL ||
-           op == OP_VECTOR_TIMES_SCALAR || (op == OP_EXT_INST && instruction[4] == GLSL_FMA);
+    return op == OP_F_ADD || op == OP_F_SUB || op == OP_F_MUL || op == OP_VECTOR_TIMES_SCALAR ||
+           (op == OP_EXT_INST && instruction[4] == GLSL_FMA);
 }
 
 static uint32_t *forbid_contraction(uint32_t *to, const uint32_t *from, const uint32_t *end) {

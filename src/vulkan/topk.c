@@ -49,7 +49,8 @@ static tks_status run_pass(const tks_exec *exec, const tks_topk_args *args, int6
                                          .has_temperatures = row.has_temperatures,
                                          .as_log = (uint32_t)args->log,
                                          .renormalizes = (uint32_t)args->renormalize};
-    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_select, args->type, rows, args->vocab, args->k);
+    const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_select, args->type,
+                                                       rows, args->vocab, args->k);
     return tks_vk_dispatch(exec, &kernel, (tks_vk_grid){1, rows, false}, TKS_VK_PARAMS(params));
 }
 

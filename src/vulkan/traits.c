@@ -115,7 +115,8 @@ static tks_status examine_limits(const tks_vk_api *api, VkPhysicalDevice physica
     traits->subgroup_size = v11.subgroupSize;
     TKS_TRY(require(traits, v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
                     "subgroup shuffles"));
-    TKS_TRY(require(traits, v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_BALLOT_BIT, "subgroup ballots"));
+    TKS_TRY(require(traits, v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_BALLOT_BIT,
+                    "subgroup ballots"));
     TKS_TRY(require(traits, all.properties.limits.maxComputeSharedMemorySize >= TKS_VK_SHARED_BYTES,
                     "32 kB of shared memory"));
     return choose_subgroup(&sizes, traits);

@@ -21,9 +21,9 @@ typedef struct tks_vk_traits {
     uint32_t queue_family, timestamp_bits;
     uint32_t subgroup_size; /* pipelines ask for it, if the device lets them */
     uint32_t lanes;         /* threads that trade values by shuffles: a subgroup, or 32 of one */
-    uint32_t threads; /* of a usual workgroup. A CPU pays for idle ones too, and so gets few. */
-    uint32_t max_threads;   /* 256, 512 or 1024 */
-    bool is_software;       /* it runs on a CPU */
+    uint32_t threads;     /* of a usual workgroup. A CPU pays for idle ones too, and so gets few. */
+    uint32_t max_threads; /* 256, 512 or 1024 */
+    bool is_software;     /* it runs on a CPU */
 } tks_vk_traits;
 
 /* Fails with the name of what the device lacks. `adopted` is null for a device yet to be created.

@@ -30,7 +30,10 @@ struct weight_format tks_vk_format_of(const tks_weights *weights) {
 static tks_status expand(const tks_exec *exec, const tks_weights *weights,
                          struct rows_params params) {
     const struct weight_format format = tks_vk_format_of(weights);
-    const tks_vk_kernel kernel = {.shader = &tks_shader_rows, .threads = TKS_VK_THREADS, .constants = {format.low_bits, format.high_bits, format.zero, format.scales}};
+    const tks_vk_kernel kernel = {
+        .shader = &tks_shader_rows,
+        .threads = TKS_VK_THREADS,
+        .constants = {format.low_bits, format.high_bits, format.zero, format.scales}};
     const int64_t threads = tks_vk_ceil_div(weights->width, (int64_t)8 * ROWS_OCTETS);
     params.rows = (uint32_t)weights->rows, params.width = (uint32_t)weights->width;
     params.team_shift =

@@ -20,9 +20,9 @@
 #define FORM_CONSTANT 5
 #define FIRST_CONSTANT 6
 
-/* Some shaders take their types and flags in one word of options. A pipeline may have that word built
- * in as its form, which leaves no branch on them. This flag in it promises that every row is whole
- * octets at an aligned address. Other calls share one pipeline, with a form of 0. */
+/* Some shaders take their types and flags in one word of options. A pipeline may have that word
+ * built in as its form, which leaves no branch on them. This flag in it promises that every row is
+ * whole octets at an aligned address. Other calls share one pipeline, with a form of 0. */
 #define IS_REGULAR (1U << 31)
 
 /* Types, in two bits. */
@@ -33,7 +33,9 @@
 
 #define VECTOR_BYTES 16U
 
-IN_BOTH uint32_t field(uint32_t word, int first_bit, int bits) { return word >> first_bit & ((1U << bits) - 1U); }
+IN_BOTH uint32_t field(uint32_t word, int first_bit, int bits) {
+    return word >> first_bit & ((1U << bits) - 1U);
+}
 
 IN_BOTH uint32_t ceil_div(uint32_t a, uint32_t b) { return (a + b - 1U) / b; }
 

@@ -19,14 +19,17 @@ PARAMS(matvec_params);
 uint64_t block;
 
 void put_vector(uint index, uvec4 value) { store_vector(after(block, index, VECTOR_BYTES), value); }
-void put_pair(uint index, uint which, uvec2 value) { store_pair(after(block, index, VECTOR_BYTES) + 8 * which, value); }
+void put_pair(uint index, uint which, uvec2 value) {
+    store_pair(after(block, index, VECTOR_BYTES) + 8 * which, value);
+}
 
 void main() {
     const uint token = outer();
     const uint64_t x = after(p.x, token, p.x_stride);
     block = prepared_block(token / TOKENS);
     if (IS_QUANTIZED) {
-        prepare_quantized(x, token % TOKENS, inner() * THREADS, min((inner() + 1) * THREADS, padded_octets()));
+        prepare_quantized(x, token % TOKENS, inner() * THREADS,
+                          min((inner() + 1) * THREADS, padded_octets()));
         return;
     }
     const float factor = prepare_floats(x, token % TOKENS);

@@ -9,7 +9,8 @@ const uint OCTETS_IN_FLIGHT = 2;
 
 // `token` counts among those of one thread of the product.
 uint vector_index(uint unit, uint token, uint vector) {
-    return ((unit / SIDE_BY_SIDE * TOKENS + token) * UNIT_VECTORS + vector) * SIDE_BY_SIDE + unit % SIDE_BY_SIDE;
+    return ((unit / SIDE_BY_SIDE * TOKENS + token) * UNIT_VECTORS + vector) * SIDE_BY_SIDE +
+           unit % SIDE_BY_SIDE;
 }
 
 // Whole units, with zeros past the width.
@@ -29,7 +30,8 @@ void put_quarter(uint token, uint octet, uint end, Quarter q) {
     const float scale = mix(from_half(q.scale), NAN, (q.scale & 0x7c00) == 0x7c00);
     if (octet >= end) return;
     put_pair(vector_index(octet / 8, token, octet % 8 / 2), octet % 2, q.codes);
-    if (octet % 4 == 0) put_pair(vector_index(octet / 8, token, 4), octet / 4 % 2, uvec2(BITS(scale), sums));
+    if (octet % 4 == 0)
+        put_pair(vector_index(octet / 8, token, 4), octet / 4 % 2, uvec2(BITS(scale), sums));
 }
 
 // The workgroup takes the octets from `start` to `end`.
@@ -45,9 +47,11 @@ void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
             else if (8 * octet < p.width)
                 given[i] = load_any_quarter(x, octet);
         }
-        put_quarter(token, start + thread(), end, X_TYPE == Q8_0 ? given[0] : quantize(decode(X_TYPE, raw[0]), false));
+        put_quarter(token, start + thread(), end,
+                    X_TYPE == Q8_0 ? given[0] : quantize(decode(X_TYPE, raw[0]), false));
         if (start + THREADS < end)
-            put_quarter(token, start + THREADS + thread(), end, X_TYPE == Q8_0 ? given[1] : quantize(decode(X_TYPE, raw[1]), false));
+            put_quarter(token, start + THREADS + thread(), end,
+                        X_TYPE == Q8_0 ? given[1] : quantize(decode(X_TYPE, raw[1]), false));
     }
 }
 
@@ -58,8 +62,10 @@ float prepare_floats(uint64_t x, uint token) {
     uint largest = 0;
     ROLLED for (uint first = thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
         Raw raw[OCTETS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) raw[i] = fetch_at(X_TYPE, x, first + i * THREADS, p.width);
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) largest = max(largest, largest_magnitude(decode(X_TYPE, raw[i])));
+        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) raw[i] =
+            fetch_at(X_TYPE, x, first + i * THREADS, p.width);
+        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) largest =
+            max(largest, largest_magnitude(decode(X_TYPE, raw[i])));
     }
     largest = team_max(largest, THREADS);
     const int exponent = clamp(int(largest >> 23) - 127, -126, 126);
@@ -75,5 +81,6 @@ float prepare_floats(uint64_t x, uint token) {
 
 // Of the tokens from `block * TOKENS` on.
 uint64_t prepared_block(uint block) {
-    return after(p.prepared + FACTORS_BYTES, block * TOKENS, VECTOR_BYTES * vectors_per_token(p.width, UNIT, UNIT_VECTORS));
+    return after(p.prepared + FACTORS_BYTES, block * TOKENS,
+                 VECTOR_BYTES * vectors_per_token(p.width, UNIT, UNIT_VECTORS));
 }

@@ -1,6 +1,6 @@
-// Sampling's first dispatch, for rows with a bias, penalties or a mask: writes each row as adjusted,
-// in f32, and summarizes that. A workgroup takes a run of tokens, and tallies the entries of the
-// row's lists that fall into it.
+// Sampling's first dispatch, for rows with a bias, penalties or a mask: writes each row as
+// adjusted, in f32, and summarizes that. A workgroup takes a run of tokens, and tallies the entries
+// of the row's lists that fall into it.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "base.glsl"
@@ -23,7 +23,7 @@ shared uint slots[RUN];
 uint slot_of(uint token) { return token % GROUP * THREADS + token / GROUP % THREADS; }
 
 uint row, vocab;
-uint allowed; // by the mask: a bit for each of the thread's tokens
+uint allowed;     // by the mask: a bit for each of the thread's tokens
 uvec4 x[VECTORS]; // the thread's group, as f32
 
 bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
@@ -54,18 +54,21 @@ void tally_history(Penalties own) {
     const uint used = min(own.count, p.capacity), next = own.count % p.capacity;
     for (uint start = thread(); start < used; start += IN_FLIGHT * THREADS) {
         int64_t ids[IN_FLIGHT];
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) ids[i] = id_at(history, is_wide, min(start + i * THREADS, used - 1));
+        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) ids[i] =
+            id_at(history, is_wide, min(start + i * THREADS, used - 1));
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint slot = start + i * THREADS, age = next - slot + (slot < next ? 0 : used);
             if (slot < used && is_own(ids[i])) {
                 atomicOr(slots[slot_of(uint(ids[i]))], SIGN);
-                if (own.count - age >= own.prompt_length) atomicAdd(slots[slot_of(uint(ids[i]))], 1);
+                if (own.count - age >= own.prompt_length)
+                    atomicAdd(slots[slot_of(uint(ids[i]))], 1);
             }
         }
     }
 }
 
-// The hardware rounds a lone sum or product correctly, so most adjustments need no exact arithmetic.
+// The hardware rounds a lone sum or product correctly, so most adjustments need no exact
+// arithmetic.
 float add(float a, float b) {
     RARELY if (is_tame(a) && is_tame(b)) return a + b;
     return exact_fma(a, 1, b);
@@ -73,16 +76,20 @@ float add(float a, float b) {
 
 float repeated(float logit, float penalty) {
     const bool is_negative = has(BITS(logit), SIGN);
-    RARELY if (is_tame(logit) && is_tame(penalty) && logit != 0) return is_negative ? logit * penalty : divide(logit, penalty);
+    RARELY if (is_tame(logit) && is_tame(penalty) && logit != 0) return is_negative
+        ? logit * penalty
+        : divide(logit, penalty);
     return is_negative ? exact_fma(logit, penalty, 0) : exact_divide(logit, penalty);
 }
 
 float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
-    if (is_bias) return add(logit, float_at(after(p.bias_values, row, 4L * p.bias_stride), tally - 1));
+    if (is_bias)
+        return add(logit, float_at(after(p.bias_values, row, 4L * p.bias_stride), tally - 1));
     logit = repeated(logit, own.repetition);
     const uint count = tally & ~SIGN;
     if (count == 0) return logit;
-    const bool is_exact = bitCount(count) == 1 && is_tame(own.frequency) && is_tame(own.presence); // the product
+    const bool is_exact =
+        bitCount(count) == 1 && is_tame(own.frequency) && is_tame(own.presence); // the product
     RARELY if (is_exact) return add(logit, -(float(count) * own.frequency + own.presence));
     return add(logit, -exact_fma(float(count), own.frequency, own.presence));
 }
@@ -91,14 +98,17 @@ float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
 void apply_tallies(bool is_bias, Penalties own) {
     barrier();
     uint touched = 0;
-    UNROLL for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0) << i;
+    UNROLL for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0)
+                                                       << i;
     touched &= allowed;
     for (; touched != 0; touched &= touched - 1) {
         const uint which = findLSB(touched);
         float logit = 0;
-        UNROLL for (uint i = 0; i < GROUP; i++) logit = mix(logit, element_of(F32, x, i), i == which);
+        UNROLL for (uint i = 0; i < GROUP; i++) logit =
+            mix(logit, element_of(F32, x, i), i == which);
         logit = adjusted(logit, slots[which * THREADS + thread()], is_bias, own);
-        UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = mix(x[i / 4][i % 4], BITS(logit), i == which);
+        UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] =
+            mix(x[i / 4][i % 4], BITS(logit), i == which);
     }
 }
 
@@ -107,27 +117,34 @@ void main() {
     const uint group = inner() * THREADS + thread(), first = group * GROUP;
     const uint64_t logits = after(p.logits, row, int64_t(p.stride) * BYTES);
     uvec4 v[VECTORS];
-    v[0] = load_logits(logits, int(first), int(vocab)), v[1] = load_logits(logits, int(first + PER_VECTOR), int(vocab));
-    if (TYPE == F32) v[2] = load_logits(logits, int(first + 8), int(vocab)), v[3] = load_logits(logits, int(first + 12), int(vocab));
+    v[0] = load_logits(logits, int(first), int(vocab)),
+    v[1] = load_logits(logits, int(first + PER_VECTOR), int(vocab));
+    if (TYPE == F32)
+        v[2] = load_logits(logits, int(first + 8), int(vocab)),
+        v[3] = load_logits(logits, int(first + 12), int(vocab));
     UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = BITS(element_of(TYPE, v, i));
     allowed = ~0U;
     if (p.mask != 0 && first < vocab)
         allowed = int_at(after(p.mask, row, 4L * p.mask_stride), first / 32) >> first % 32;
-    const Penalties own = Penalties(FLOAT(setting(p.repetition, has(p.vocab, PER_ROW_REPETITION), row)),
-                                    FLOAT(setting(p.frequency, has(p.vocab, PER_ROW_FREQUENCY), row)),
-                                    FLOAT(setting(p.presence, has(p.vocab, PER_ROW_PRESENCE), row)),
-                                    p.history_lengths != 0 ? int_at(p.history_lengths, row) : int(p.capacity),
-                                    p.prompt_lengths != 0 ? int_at(p.prompt_lengths, row) : 0);
-    const float inverse = inverse_of(FLOAT(setting(p.temperature, has(p.vocab, PER_ROW_TEMPERATURE), row)));
-    const bool is_valid = BITS(own.repetition) - 1 < INFINITY_BITS - 1 && is_finite(own.frequency) &&
-                          is_finite(own.presence) && own.count >= 0 && own.prompt_length >= 0;
+    const Penalties own =
+        Penalties(FLOAT(setting(p.repetition, has(p.vocab, PER_ROW_REPETITION), row)),
+                  FLOAT(setting(p.frequency, has(p.vocab, PER_ROW_FREQUENCY), row)),
+                  FLOAT(setting(p.presence, has(p.vocab, PER_ROW_PRESENCE), row)),
+                  p.history_lengths != 0 ? int_at(p.history_lengths, row) : int(p.capacity),
+                  p.prompt_lengths != 0 ? int_at(p.prompt_lengths, row) : 0);
+    const float inverse =
+        inverse_of(FLOAT(setting(p.temperature, has(p.vocab, PER_ROW_TEMPERATURE), row)));
+    const bool is_valid = BITS(own.repetition) - 1 < INFINITY_BITS - 1 &&
+                          is_finite(own.frequency) && is_finite(own.presence) && own.count >= 0 &&
+                          own.prompt_length >= 0;
     uint key;
     vec4 raw = summarize(F32, x, 1, false, key);
     if (!is_valid) raw.y = NAN;
 
     if (p.bias_count > 0) clear_slots(), tally_biases(), apply_tallies(true, own);
     if (p.capacity > 0 && is_valid) clear_slots(), tally_history(own), apply_tallies(false, own);
-    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
+    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] =
+        mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
 
     const vec4 tile = summarize(F32, x, inverse, true, key);
     const uint64_t summary = after(p.summaries, row, adjusted_bytes(vocab, LANES));
@@ -139,7 +156,6 @@ void main() {
     }
     UNROLL for (uint i = 0; i < GROUP; i += 4) {
         if (first < vocab)
-            store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i),
-                         x[i / 4]);
+            store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i), x[i / 4]);
     }
 }

@@ -13,7 +13,8 @@ const uint MAX_INT = 0x7fffffff;
 int64_t slot_of(uint sequence, uint position) {
     if (position >= p.capacity && p.is_ring == 0) return -1;
     const uint place = position % p.capacity;
-    const int page = p.page_table != 0 ? int_at(after(p.page_table, sequence, p.page_table_stride), place / p.page_slots)
+    const int page = p.page_table != 0 ? int_at(after(p.page_table, sequence, p.page_table_stride),
+                                                place / p.page_slots)
                                        : int(sequence);
     if (page < 0) return -1;
     const int64_t slot = int64_t(after(place % p.page_slots, page, p.page_slots));
@@ -29,7 +30,8 @@ void main() {
     // With `query_offsets`, every row is cleared first. One workgroup alone can do both.
     const uint own = outer() * THREADS + thread();
     if (p.clears != 0) {
-        for (uint row = own; row < p.rows; row += gl_NumWorkGroups.y * THREADS) write_row(row, 0, -1);
+        for (uint row = own; row < p.rows; row += gl_NumWorkGroups.y * THREADS)
+            write_row(row, 0, -1);
         memoryBarrierBuffer();
         barrier();
     }

@@ -66,10 +66,13 @@ void main() {
     total = exp_or_nan(sink - against(top));
     UNROLL for (uint i = 0; i < WARPS; i++) {
         const float weight = exp_or_nan(states[i].x - against(top));
-        result = fma(sums[i][thread() / 4][thread() % 4], weight, result), total = fma(states[i].y, weight, total);
+        result = fma(sums[i][thread() / 4][thread() % 4], weight, result),
+        total = fma(states[i].y, weight, total);
     }
     if (p.normalizes != 0) result = mix(result * inverse_of_sum(total), 0.0, magnitude(total) == 0);
-    const int64_t at = int64_t(int(query.row)) * p.to_stride + int64_t(int(head)) * p.to_head_stride + own;
+    const int64_t at =
+        int64_t(int(query.row)) * p.to_stride + int64_t(int(head)) * p.to_head_stride + own;
     store_float(p.to_type, p.to + at * bytes_of(p.to_type), result);
-    if (own == 0 && p.lse != 0) set_float(after(p.lse, query.row, 4L * p.lse_stride), head, log_sum_exp(top, total));
+    if (own == 0 && p.lse != 0)
+        set_float(after(p.lse, query.row, 4L * p.lse_stride), head, log_sum_exp(top, total));
 }

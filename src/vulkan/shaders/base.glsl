@@ -23,10 +23,12 @@ layout(constant_id = FORM_CONSTANT) const uint FORM = 0;
 #define OPTIONS (FORM != 0 && !IS_SOFTWARE ? FORM : p.options)
 
 #define CONSTANT(number) layout(constant_id = FIRST_CONSTANT + number) const
-#define PARAMS(type) layout(push_constant) uniform Params { type p; }
+#define PARAMS(type)                                                                               \
+    layout(push_constant) uniform Params { type p; }
 
-// NVIDIA's compiler takes these as hints. It unrolls no loop that has a shuffle, a `continue` or another
-// loop left inside, and an array that a loop still indexes goes to memory. So such loops are written out.
+// NVIDIA's compiler takes these as hints. It unrolls no loop that has a shuffle, a `continue` or
+// another loop left inside, and an array that a loop still indexes goes to memory. So such loops
+// are written out.
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
 #define RARELY [[dont_flatten]]
@@ -36,11 +38,14 @@ uint thread() { return (gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID) % TH
 uint lane() { return gl_SubgroupInvocationID % LANES; }
 uint warp() { return thread() / LANES; }
 
-// Says of a value from memory that the whole workgroup has the same. Around every barrier and shuffle
-// under a branch on it, a compiler would otherwise check which lanes are there, at a great cost.
+// Says of a value from memory that the whole workgroup has the same. Around every barrier and
+// shuffle under a branch on it, a compiler would otherwise check which lanes are there, at a great
+// cost.
 uint agreed(uint value) { return subgroupBroadcastFirst(value); }
 float agreed(float value) { return uintBitsToFloat(agreed(floatBitsToUint(value))); }
-uint64_t agreed(uint64_t value) { return packUint2x32(uvec2(agreed(uint(value)), agreed(uint(value >> 32)))); }
+uint64_t agreed(uint64_t value) {
+    return packUint2x32(uvec2(agreed(uint(value)), agreed(uint(value >> 32))));
+}
 
 // A workgroup's place in its tks_vk_grid.
 uint inner() { return gl_WorkGroupID.x; }
@@ -73,10 +78,12 @@ layout(buffer_reference, buffer_reference_align = 8) buffer Pair { uvec2 value; 
 layout(buffer_reference, buffer_reference_align = 16) buffer Vector { uvec4 value; };
 // clang-format on
 
-// Lavapipe 26 loads from an address that all lanes share even in a short branch that none takes, and
-// so follows null pointers. A zero that it takes to differ by lane prevents that.
+// Lavapipe 26 loads from an address that all lanes share even in a short branch that none takes,
+// and so follows null pointers. A zero that it takes to differ by lane prevents that.
 layout(constant_id = SOFTWARE_CONSTANT) const bool IS_SOFTWARE = false;
-uint64_t guarded(uint64_t address) { return IS_SOFTWARE ? address + findLSB(gl_SubgroupInvocationID | 1) : address; }
+uint64_t guarded(uint64_t address) {
+    return IS_SOFTWARE ? address + findLSB(gl_SubgroupInvocationID | 1) : address;
+}
 
 uint load_byte(uint64_t address) { return uint(Byte(guarded(address)).value); }
 uint load_short(uint64_t address) { return uint(Short(guarded(address)).value); }

@@ -17,12 +17,16 @@ PARAMS(combine_params);
 
 const uint SLOTS_IN_FLIGHT = 8;
 
-uint64_t row_of(uint64_t array, int stride, uint bytes) { return after(array, outer(), int64_t(stride) * bytes); }
+uint64_t row_of(uint64_t array, int stride, uint bytes) {
+    return after(array, outer(), int64_t(stride) * bytes);
+}
 
 bool counts(uint slot) {
     if (slot >= K || !has(OPTIONS, HAS_INDICES)) return slot < K;
     const bool is_wide = has(OPTIONS, WIDE_INDICES);
-    return uint64_t(id_at(row_of(p.indices, p.indices_stride, is_wide ? 8 : 4), is_wide, slot)) - p.first_expert < p.experts;
+    return uint64_t(id_at(row_of(p.indices, p.indices_stride, is_wide ? 8 : 4), is_wide, slot)) -
+               p.first_expert <
+           p.experts;
 }
 
 void main() {
@@ -35,7 +39,8 @@ void main() {
         float weights[SLOTS_IN_FLIGHT];
         UNROLL for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
             const bool is_there = first + i < K;
-            raw[i] = fetch_at(X_TYPE, after(outputs, first + i, p.slot_bytes), at, is_there ? p.width : 0);
+            raw[i] = fetch_at(X_TYPE, after(outputs, first + i, p.slot_bytes), at,
+                              is_there ? p.width : 0);
             weights[i] = is_there ? float_at(row_of(p.weights, p.weights_stride, 4), first + i) : 0;
         }
         UNROLL for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
@@ -50,6 +55,7 @@ void main() {
     }
     const uint bytes = bytes_of(Y_TYPE);
     if (p.residual != 0)
-        y = plus(y, decode(Y_TYPE, fetch_at(Y_TYPE, row_of(p.residual, p.residual_stride, bytes), at, p.width)));
+        y = plus(y, decode(Y_TYPE, fetch_at(Y_TYPE, row_of(p.residual, p.residual_stride, bytes),
+                                            at, p.width)));
     store_at(Y_TYPE, row_of(p.y, p.y_stride, bytes), at, p.width, encode(Y_TYPE, y));
 }

@@ -20,7 +20,9 @@ PARAMS(draw_params);
 
 uint row;
 
-uint own_setting(uint64_t given, uint flag) { return agreed(setting(given, has(p.vocab, flag), row)); }
+uint own_setting(uint64_t given, uint flag) {
+    return agreed(setting(given, has(p.vocab, flag), row));
+}
 
 uint64_t wide_setting(uint64_t given, uint flag) {
     return has(p.vocab, flag) ? uint64_t(id_at(given, true, row)) : given;
@@ -42,7 +44,7 @@ uint64_t random_bits() {
 // Temperature 0 is restated as top-k 1.
 struct Filters {
     float temperature, top_p, min_p;
-    uint top_k;      // 0 if off
+    uint top_k;        // 0 if off
     bool filters_at_1; // top-p and min-p see temperature 1, and the draw another
     bool is_valid;
 };
@@ -67,8 +69,10 @@ uint64_t min_p_cut(Filters filters) {
     if (magnitude(filters.min_p) == 0) return 0;
     if (filters.min_p == 1) return rank_of(key_of(top), LAST_INDEX);
     const Number depth = with_top_at(exact_log(filters.min_p), 63);
-    const Number temperature = with_top_at(number_of(filters.filters_at_1 ? 1 : filters.temperature), 61);
-    const Number below = Number(high_product(depth.digits, temperature.digits), depth.exponent + temperature.exponent + 64, SIGN);
+    const Number temperature =
+        with_top_at(number_of(filters.filters_at_1 ? 1 : filters.temperature), 61);
+    const Number below = Number(high_product(depth.digits, temperature.digits),
+                                depth.exponent + temperature.exponent + 64, SIGN);
     return rank_of(key_of(to_float(sum_of(number_of(top), below), false)), LAST_INDEX);
 }
 
@@ -97,13 +101,15 @@ uint64_t find_prefix(inout uint64_t low, Amount goal) {
 
 // Returns the drawn token's rank. `total` goes in as the mass that top-p sees of the whole row, and
 // comes out as that which was drawn from.
-uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scale, uint64_t bits, inout uint64_t total) {
+uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scale, uint64_t bits,
+                            inout uint64_t total) {
     const bool has_top_k = filters.top_k > 0, has_top_p = filters.top_p < 1;
     const uint64_t least = agreed(min_p_cut(filters));
     mass_scale = filter_scale;
     Range cut = from_the_top(has_top_k && has_top_p ? 0 : least);
     if (has_top_k || has_top_p) {
-        const Amount goal = has_top_k ? Amount(filters.top_k, ~0UL) : share_of(total, filters.top_p);
+        const Amount goal =
+            has_top_k ? Amount(filters.top_k, ~0UL) : share_of(total, filters.top_p);
         search(false, cut, goal, has_top_k ? 1 : 128, has_top_k ? slack_for(filters.top_k) : 0);
     }
     uint64_t low = cut.low;
@@ -112,11 +118,13 @@ uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scal
     if (sorted_count <= MAX_GATHERED) sort_gathered(sorted_count);
 
     // Top-k; top-p; the mass of what is left, unless the last answer was that; the draw.
-    const bool needs_total = filters.filters_at_1 || (!has_top_p && least != 0) || !(has_top_k || has_top_p);
+    const bool needs_total =
+        filters.filters_at_1 || (!has_top_p && least != 0) || !(has_top_k || has_top_p);
     ROLLED for (uint question = 0; question < 4; question++) {
         if (question == 1) low = max(low, least);
         if (question == 2) mass_scale = draw_scale;
-        if (question == 0 ? !has_top_k : question == 1 ? !has_top_p : question == 2 && !needs_total) continue;
+        if (question == 0 ? !has_top_k : question == 1 ? !has_top_p : question == 2 && !needs_total)
+            continue;
         const Amount goal = question == 0   ? Amount(filters.top_k, ~0UL)
                             : question == 1 ? share_of(total, filters.top_p)
                             : question == 2 ? EVERYTHING
@@ -133,11 +141,13 @@ uint64_t draw_in_index_order(Scale scale, uint64_t bits, uint64_t total) {
     mass_scale = scale;
     const uint64_t point = high_product(total, bits);
     Amount above = NOTHING, through;
-    const uint tile = locate(TILE_MASSES, tiles, 0, Amount(~0U, point + 1), above, through), first = tile * LANES * GROUP;
+    const uint tile = locate(TILE_MASSES, tiles, 0, Amount(~0U, point + 1), above, through),
+               first = tile * LANES * GROUP;
     const uint count = min(LANES * GROUP, vocab - first);
     uint64_t own = 0;
     for (uint i = thread(); i < count; i += THREADS) {
-        const uint64_t rank = rank_of(key_of(load_float(TYPE, logits + (first + i) * BYTES)), first + i);
+        const uint64_t rank =
+            rank_of(key_of(load_float(TYPE, logits + (first + i) * BYTES)), first + i);
         pool[i] = unpackUint2x32(rank), own += mass_of(rank);
     }
     own = agreed(team_sum(own, THREADS));
@@ -156,7 +166,8 @@ void finish(bool is_valid, uint token, float logprob, int length) {
     set_int(p.tokens, row, int(token));
     if (p.logprobs != 0) set_float(p.logprobs, row, logprob);
     if (p.valid != 0) store_byte(p.valid + row, uint(is_valid));
-    if (has(p.capacity, ADVANCE_OFFSETS)) set_id(p.offset, true, row, id_at(p.offset, true, row) + 1);
+    if (has(p.capacity, ADVANCE_OFFSETS))
+        set_id(p.offset, true, row, id_at(p.offset, true, row) + 1);
     if (!has(p.capacity, APPEND_HISTORY) || !is_valid) return;
     const bool is_wide = has(p.vocab, WIDE_HISTORY);
     set_id(after(p.history, row, (is_wide ? 8L : 4L) * p.history_stride), is_wide,
@@ -168,35 +179,42 @@ void main() {
     row = outer();
     const Filters filters = read_filters();
     const uint64_t bits = agreed(random_bits());
-    const int length = p.history_lengths != 0 ? int(agreed(uint(int_at(p.history_lengths, row)))) : 0;
+    const int length =
+        p.history_lengths != 0 ? int(agreed(uint(int_at(p.history_lengths, row)))) : 0;
     const bool is_adjusted = has(p.capacity, IS_ADJUSTED);
     const uint count = field(p.vocab, 0, COUNT_BITS), raw_type = field(p.vocab, RAW_TYPE_BIT, 2);
     const uint64_t raw = after(p.logits, row, int64_t(p.stride) * bytes_of(raw_type));
-    const uint64_t own = after(p.summaries, row,
-                               is_adjusted ? adjusted_bytes(count, LANES) : summary_bytes(count * BYTES, LANES));
+    const uint64_t own =
+        after(p.summaries, row,
+              is_adjusted ? adjusted_bytes(count, LANES) : summary_bytes(count * BYTES, LANES));
     open_row(is_adjusted ? own + adjusted_offset(count, LANES) : raw, own, count);
 
     const uint64_t raw_tiles = is_adjusted ? own + summary_bytes(4 * count, LANES) : own_tiles();
     bool raw_has_softmax = true;
-    const Scale raw_scale = scale_of(is_adjusted ? top_of_tiles(raw_tiles, raw_has_softmax) : top, 1);
+    const Scale raw_scale =
+        scale_of(is_adjusted ? top_of_tiles(raw_tiles, raw_has_softmax) : top, 1);
     const bool wants_raw = p.logprobs != 0 && !has(p.capacity, FILTERED_LOGPROBS);
     const uint64_t raw_total = wants_raw ? mass_of_tiles(raw_tiles, !is_adjusted, raw_scale) : 0;
     const Scale draw_scale = scale_of(top, inverse_of(filters.temperature));
     const Scale filter_scale = filters.filters_at_1 ? scale_of(top, 1) : draw_scale;
-    uint64_t total = filters.top_k == 0 ? mass_of_tiles(own_tiles(), filters.filters_at_1, filter_scale) : 0;
-    if (!filters.is_valid || uint(length) >= 0x7fffffff || !raw_has_softmax || !has_softmax || is_masked(top)) {
+    uint64_t total =
+        filters.top_k == 0 ? mass_of_tiles(own_tiles(), filters.filters_at_1, filter_scale) : 0;
+    if (!filters.is_valid || uint(length) >= 0x7fffffff || !raw_has_softmax || !has_softmax ||
+        is_masked(top)) {
         if (thread() == 0) finish(false, 0, NAN, 0);
         return;
     }
 
     const bool has_filter = filters.top_k > 0 || filters.top_p < 1 || magnitude(filters.min_p) != 0;
-    const uint64_t drawn = has_filter ? draw_in_rank_order(filters, filter_scale, draw_scale, bits, total)
-                                      : draw_in_index_order(draw_scale, bits, total);
+    const uint64_t drawn = has_filter
+                               ? draw_in_rank_order(filters, filter_scale, draw_scale, bits, total)
+                               : draw_in_index_order(draw_scale, bits, total);
     if (thread() != 0) return;
     const uint token = index_of(drawn);
     const float logprob =
         has(p.capacity, FILTERED_LOGPROBS)
             ? probability(draw_scale, to_sum(total), logit_of(drawn), true)
-            : probability(raw_scale, to_sum(raw_total), load_float(raw_type, raw + token * bytes_of(raw_type)), true);
+            : probability(raw_scale, to_sum(raw_total),
+                          load_float(raw_type, raw + token * bytes_of(raw_type)), true);
     finish(true, token, logprob, length);
 }

@@ -16,7 +16,8 @@ int top_bit(uint64_t x) {
 // Of a finite float.
 Number number_of(float x) {
     const uint biased = magnitude(x) >> 23;
-    return Number(BITS(x) & 0x7fffff | (biased > 0 ? MIN_NORMAL_BITS : 0), int(max(biased, 1)) - 150, BITS(x) & SIGN);
+    return Number(BITS(x) & 0x7fffff | (biased > 0 ? MIN_NORMAL_BITS : 0),
+                  int(max(biased, 1)) - 150, BITS(x) & SIGN);
 }
 
 // The digits must not reach past that bit.
@@ -25,7 +26,8 @@ Number with_top_at(Number x, int bit) {
     return Number(x.digits << shift, x.digits == 0 ? -1000 : x.exponent - shift, x.sign);
 }
 
-// Of digits under 2^62. Whatever does not fit sets the lowest bit, which is all that rounding needs.
+// Of digits under 2^62. Whatever does not fit sets the lowest bit, which is all that rounding
+// needs.
 Number sum_of(Number a, Number b) {
     a = with_top_at(a, 61), b = with_top_at(b, 61);
     const bool a_leads = a.exponent != b.exponent ? a.exponent > b.exponent : a.digits > b.digits;
@@ -57,7 +59,9 @@ float exact_fma(float a, float b, float c) {
     if (!is_finite(a) || !is_finite(b) || !is_finite(c))
         return stand_in(a) * stand_in(b) + stand_in(c);
     const Number x = number_of(a), y = number_of(b);
-    return to_float(sum_of(Number(x.digits * y.digits, x.exponent + y.exponent, x.sign ^ y.sign), number_of(c)), true);
+    return to_float(
+        sum_of(Number(x.digits * y.digits, x.exponent + y.exponent, x.sign ^ y.sign), number_of(c)),
+        true);
 }
 
 // For a divisor that is positive and finite.
@@ -65,10 +69,13 @@ float exact_divide(float a, float b) {
     if (!is_finite(a)) return a;
     const Number x = with_top_at(number_of(a), 60), y = with_top_at(number_of(b), 23);
     const uint64_t quotient = x.digits / y.digits;
-    return to_float(Number(quotient | uint(quotient * y.digits != x.digits), x.exponent - y.exponent, x.sign), true);
+    return to_float(
+        Number(quotient | uint(quotient * y.digits != x.digits), x.exponent - y.exponent, x.sign),
+        true);
 }
 
-// Zero, or far enough from both ends of the range that no sum, product or quotient of two gets there.
+// Zero, or far enough from both ends of the range that no sum, product or quotient of two gets
+// there.
 bool is_tame(float x) { return magnitude(x) == 0 || magnitude(x) - power_bits(-60) < 120 << 23; }
 
 // The hardware's product, unless that may have flushed something.
@@ -85,8 +92,10 @@ Number exact_log(float x) {
     const uint64_t LN_2_BITS = 0xb17217f7d1cf79abUL; // times 2^64
     const Number m = with_top_at(number_of(x), 23);
     const uint64_t top = (1 << 24) - m.digits << 32, bottom = (1 << 24) + m.digits;
-    const uint64_t z = top / bottom << 32 | (top % bottom << 32) / bottom, square = high_product(z, z);
+    const uint64_t z = top / bottom << 32 | (top % bottom << 32) / bottom,
+                   square = high_product(z, z);
     uint64_t series = 0;
     UNROLL for (uint n = 33; n > 1; n -= 2) series = high_product(series + ~0UL / n, square);
-    return Number(uint(-24 - m.exponent) * (LN_2_BITS >> 8) + (z + high_product(z, series) >> 7), -56, SIGN);
+    return Number(uint(-24 - m.exponent) * (LN_2_BITS >> 8) + (z + high_product(z, series) >> 7),
+                  -56, SIGN);
 }

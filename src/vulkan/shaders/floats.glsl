@@ -16,16 +16,21 @@ bool is_nan(float x) { return magnitude(x) > INFINITY_BITS; }
 bool is_finite(float x) { return magnitude(x) < INFINITY_BITS; }
 bool is_masked(float x) { return BITS(x) == MASK_BITS; }
 
-// Which NaN comes of arithmetic may differ from one pipeline to the next, so every store makes it one.
+// Which NaN comes of arithmetic may differ from one pipeline to the next, so every store makes it
+// one.
 uint stored_bits(float x) { return mix(BITS(x), NAN_BITS, is_nan(x)); }
-uvec4 stored_bits(vec4 x) { return uvec4(stored_bits(x.x), stored_bits(x.y), stored_bits(x.z), stored_bits(x.w)); }
+uvec4 stored_bits(vec4 x) {
+    return uvec4(stored_bits(x.x), stored_bits(x.y), stored_bits(x.z), stored_bits(x.w));
+}
 
 uint power_bits(int exponent) { return uint(exponent + 127) << 23; }
 float power_of_two(int exponent) { return FLOAT(power_bits(exponent)); }
 
 // Keys order as logits do: -0 equals +0, and NaN ranks with -inf.
 const uint MASK_KEY = MIN_NORMAL_BITS, BROKEN_KEY = ~0U;
-uint key_of_number(uint bits) { return uint(int(SIGN) + mix(int(bits), int(SIGN - bits), int(bits) < 0)); }
+uint key_of_number(uint bits) {
+    return uint(int(SIGN) + mix(int(bits), int(SIGN - bits), int(bits) < 0));
+}
 uint key_of(float x) { return mix(key_of_number(BITS(x)), MASK_KEY, is_nan(x)); }
 float value_of(uint key) { return FLOAT(mix(-key, key - SIGN, int(key) < 0)); }
 
@@ -61,7 +66,9 @@ uint to_halves(vec2 x) {
 }
 
 // The result is in the high 16 bits.
-uint round_to_bf16(float x) { return mix(BITS(x) + 0x7fff + (BITS(x) >> 16 & 1), NAN_BITS, is_nan(x)); }
+uint round_to_bf16(float x) {
+    return mix(BITS(x) + 0x7fff + (BITS(x) >> 16 & 1), NAN_BITS, is_nan(x));
+}
 
 // Two 16-bit floats in a word.
 vec2 widen(uint type, uint bits) {
@@ -69,7 +76,8 @@ vec2 widen(uint type, uint bits) {
 }
 
 uint narrow(uint type, vec2 x) {
-    return type == F16 ? to_halves(x) : round_to_bf16(x.x) >> 16 | (round_to_bf16(x.y) & 0xffff0000U);
+    return type == F16 ? to_halves(x)
+                       : round_to_bf16(x.x) >> 16 | (round_to_bf16(x.y) & 0xffff0000U);
 }
 
 uint bytes_of(uint type) { return type == F32 ? 4 : 2; }
@@ -94,10 +102,12 @@ void store_float(uint type, uint64_t address, float x) {
     store_bits(type, address, type == F32 ? stored_bits(x) : narrow(type, vec2(x, 0)));
 }
 
-void set_float(uint64_t array, uint index, float value) { set_int(array, index, int(stored_bits(value))); }
+void set_float(uint64_t array, uint index, float value) {
+    set_int(array, index, int(stored_bits(value)));
+}
 
-// These move a vector by one element, down or up, and fill the gap. So a loop walks through a vector
-// that an index would move out of the registers.
+// These move a vector by one element, down or up, and fill the gap. So a loop walks through a
+// vector that an index would move out of the registers.
 uvec4 shift_in(uint type, uvec4 v, uint bits) {
     const uvec4 next = uvec4(v.yzw, bits);
     return type == F32 ? next : v >> 16 | next << 16;
@@ -107,7 +117,8 @@ uvec4 push_in(uint type, uvec4 v, uint bits) {
     return type == F32 ? uvec4(bits, v.xyz) : v << 16 | uvec4(bits & 0xffff, v.xyz >> 16);
 }
 
-// 1 / x for a positive x, within a few ULP. Under strict rounding, a driver's division is a long routine.
+// 1 / x for a positive x, within a few ULP. Under strict rounding, a driver's division is a long
+// routine.
 float rough_reciprocal(float x) {
     const float root = inversesqrt(x);
     return root * root;
@@ -138,8 +149,12 @@ float exp_or_nan(float x) { return mix(exp2(x * LOG2_E), NAN, is_nan(x)); }
 
 // Of a sum of exponentials. It is NaN if there is no softmax, and 0 if every term is masked.
 float log_of_sum(float sum) { return is_nan(sum) ? NAN : sum == 0 ? MASKED : log2(sum) * LN_2; }
-float log_sum_exp(float top, float sum) { return (is_nan(sum) || sum == 0 ? 0 : top) + log_of_sum(sum); }
-float inverse_of_sum(float sum) { return mix(mix(reciprocal(sum), 0.0, sum == 0), NAN, is_nan(sum)); }
+float log_sum_exp(float top, float sum) {
+    return (is_nan(sum) || sum == 0 ? 0 : top) + log_of_sum(sum);
+}
+float inverse_of_sum(float sum) {
+    return mix(mix(reciprocal(sum), 0.0, sum == 0), NAN, is_nan(sum));
+}
 
 float sigmoid(float x) {
     const float small = exp_or_nan(-abs(x));

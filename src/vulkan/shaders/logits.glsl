@@ -3,7 +3,9 @@ CONSTANT(0) uint TYPE = F32;
 const uint BYTES = TYPE == F32 ? 4 : 2, PER_VECTOR = VECTOR_BYTES / BYTES;
 const uint MASK_WORD = TYPE == F32 ? MASK_BITS : TYPE == F16 ? 0xfc00fc00U : 0xff80ff80U;
 
-float element(uvec4 v, uint i) { return TYPE == F32 ? FLOAT(v[i % 4]) : widen(TYPE, v[i / 2])[i % 2]; }
+float element(uvec4 v, uint i) {
+    return TYPE == F32 ? FLOAT(v[i % 4]) : widen(TYPE, v[i / 2])[i % 2];
+}
 
 // The vector from element `first` on, with -inf for whatever lies outside the row.
 uvec4 load_logits(uint64_t row, int first, int length) {
@@ -34,14 +36,19 @@ struct Extremes {
 const Extremes NO_EXTREMES = Extremes(int(MASK_BITS), MASK_BITS, 0);
 
 void note(inout Extremes seen, float x) {
-    seen = Extremes(max(seen.highest, int(BITS(x))), min(seen.lowest, BITS(x)), max(seen.wildest, BITS(x)));
+    seen = Extremes(max(seen.highest, int(BITS(x))), min(seen.lowest, BITS(x)),
+                    max(seen.wildest, BITS(x)));
 }
 
 // By NaN or +inf.
-bool is_broken(Extremes seen) { return seen.highest >= int(INFINITY_BITS) || seen.wildest > MASK_BITS; }
+bool is_broken(Extremes seen) {
+    return seen.highest >= int(INFINITY_BITS) || seen.wildest > MASK_BITS;
+}
 
 // Right unless there was a NaN.
-uint top_key(Extremes seen) { return key_of_number(seen.highest >= 0 ? seen.highest : seen.lowest); }
+uint top_key(Extremes seen) {
+    return key_of_number(seen.highest >= 0 ? seen.highest : seen.lowest);
+}
 
 bool is_temperature(float temperature) {
     return BITS(temperature) >= MIN_NORMAL_BITS && BITS(temperature) <= BITS(1e30);
@@ -55,7 +62,9 @@ struct Scale {
 };
 
 // Callers void the results of a temperature that is not valid.
-float inverse_of(float temperature) { return mix(1.0, reciprocal(temperature), is_temperature(temperature)); }
+float inverse_of(float temperature) {
+    return mix(1.0, reciprocal(temperature), is_temperature(temperature));
+}
 
 Scale scale_of(float top, float inverse_temperature) {
     const bool lifts = inverse_temperature > power_of_two(90) && magnitude(top) < power_bits(-40);

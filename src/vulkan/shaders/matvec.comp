@@ -36,7 +36,9 @@ const uint ROUND_VECTORS = SLICES * TOKENS * UNIT_VECTORS;
 shared uvec4 staged[SHARED_VECTORS];
 
 void put_vector(uint index, uvec4 value) { staged[index] = value; }
-void put_pair(uint index, uint which, uvec2 value) { staged[index][2 * which] = value.x, staged[index][2 * which + 1] = value.y; }
+void put_pair(uint index, uint which, uvec2 value) {
+    staged[index][2 * which] = value.x, staged[index][2 * which + 1] = value.y;
+}
 
 float sums[TOKENS][ROWS];
 
@@ -44,7 +46,9 @@ uint staged_index(uint unit, uint token, uint vector) {
     return vector_index(IS_STAGED ? unit : unit % SLICES, 0, 0) + vector_index(0, token, vector);
 }
 
-uvec4 activations(uint unit, uint token, uint vector) { return staged[staged_index(unit, token, vector)]; }
+uvec4 activations(uint unit, uint token, uint vector) {
+    return staged[staged_index(unit, token, vector)];
+}
 
 uvec4 next_round[(ROUND_VECTORS + THREADS - 1) / THREADS];
 
@@ -53,7 +57,8 @@ void fetch_round(uint first_unit, uint units) {
     const uint first = vector_index(first_unit, 0, 0) + thread();
     const uint64_t from = after(prepared_block(inner()), first, VECTOR_BYTES);
     UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
-        if (i + thread() < ROUND_VECTORS && first + i < end) next_round[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
+        if (i + thread() < ROUND_VECTORS && first + i < end)
+            next_round[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
     }
 }
 
@@ -74,7 +79,8 @@ int signed_dot(uint a, uint b, spirv_literal int format);
 int add_dot(int sum, uint a, uint b) { return sum + signed_dot(a, b, 0); }
 #else
 int add_dot(int sum, uint a, uint b) {
-    UNROLL for (int at = 0; at < 32; at += 8) sum += bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
+    UNROLL for (int at = 0; at < 32; at += 8) sum +=
+        bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
     return sum;
 }
 #endif
@@ -86,7 +92,8 @@ bool has_token(uint token) { return token == 0 || inner() * TOKENS + token < p.t
 void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
     const uint last = staged_index(unit, token, 4);
     const uvec2 about = uvec2(staged[last][2 * group], staged[last][2 * group + 1]);
-    const uvec4 x[2] = {activations(unit, token, 2 * group), activations(unit, token, 2 * group + 1)};
+    const uvec4 x[2] = {activations(unit, token, 2 * group),
+                        activations(unit, token, 2 * group + 1)};
     const float x_scale = FLOAT(about.x);
     const ivec2 x_sums = ivec2(bitfieldExtract(int(about.y), 0, 16), int(about.y) >> 16);
     UNROLL for (uint row = 0; row < ROWS; row++) {
@@ -98,7 +105,8 @@ void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
         }
         const float total = float(dots.x * s.factors.x + dots.y * s.factors.y);
         sums[token][row] = fma(total * x_scale, s.scale, sums[token][row]);
-        const float level = float(x_sums.x * s.min_factors.x + x_sums.y * s.min_factors.y) * x_scale;
+        const float level =
+            float(x_sums.x * s.min_factors.x + x_sums.y * s.min_factors.y) * x_scale;
         if (HAS_MINIMUM) sums[token][row] = fma(level, -s.minimum, sums[token][row]);
     }
 }
@@ -111,7 +119,8 @@ void add_quantized(Unit w[ROWS], uint unit) {
         UNROLL for (uint token = 0; token < TOKENS; token++) {
             RARELY if (has_token(token & ~1)) add_group(w, unit, group, token);
         }
-        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], false), drop_sixteen(w[row], true);
+        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], false),
+            drop_sixteen(w[row], true);
     }
 }
 
@@ -124,7 +133,8 @@ void add_sixteen(Unit w[ROWS], uint unit, uint first) {
             UNROLL for (uint quad = 0; quad < 4; quad++) {
                 const vec4 x = FLOAT(activations(unit, token, first + quad));
                 UNROLL for (uint i = 0; i < 4 * ROWS; i++) {
-                    sums[token][i % ROWS] = fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
+                    sums[token][i % ROWS] =
+                        fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
                 }
             }
         }
@@ -146,7 +156,9 @@ float open_gate(float g) {
 
 // A row's sums for one token follow each other, with a gap that spreads the banks.
 const uint SUM_VECTORS = SLICES / 4 + 1;
-uint sums_index(uint token, uint team, uint row) { return ((token * TEAMS + team) * STRIP_ROWS + row) * SUM_VECTORS; }
+uint sums_index(uint token, uint team, uint row) {
+    return ((token * TEAMS + team) * STRIP_ROWS + row) * SUM_VECTORS;
+}
 
 float row_sum(uint first, float factor) {
     vec4 sum = FLOAT(staged[first]);
@@ -159,29 +171,37 @@ float row_sum(uint first, float factor) {
 void write_outputs(uint gate_shift, float staged_factor) {
     const uint shift = findMSB(TEAMS * STRIP_ROWS) - gate_shift;
     ROLLED for (uint i = thread(); i < TOKENS << shift; i += THREADS) {
-        const uint own = i & (1 << shift) - 1, row = (outer() << shift) + own, token = inner() * TOKENS + (i >> shift);
+        const uint own = i & (1 << shift) - 1, row = (outer() << shift) + own,
+                   token = inner() * TOKENS + (i >> shift);
         if (row >= p.rows || token >= p.tokens) return;
-        const uint first = sums_index(i >> shift, own / STRIP_ROWS << gate_shift, own % STRIP_ROWS), bytes = bytes_of(p.y_type);
-        const float factor = IS_QUANTIZED || IS_STAGED ? staged_factor : float_at(p.prepared, token);
+        const uint first = sums_index(i >> shift, own / STRIP_ROWS << gate_shift, own % STRIP_ROWS),
+                   bytes = bytes_of(p.y_type);
+        const float factor =
+            IS_QUANTIZED || IS_STAGED ? staged_factor : float_at(p.prepared, token);
         float y = row_sum(first, factor);
         RARELY if (p.bias != 0) y += float_at(p.bias, row);
         RARELY if (p.gate != 0) {
             const float g = row_sum(first + sums_index(0, 1, 0), factor);
             y *= open_gate(p.gate_bias != 0 ? g + float_at(p.gate_bias, row) : g);
         }
-        RARELY if (p.residual != 0) y += load_float(p.y_type, after(after(p.residual, token, p.residual_stride), row, bytes));
+        RARELY if (p.residual != 0) y +=
+            load_float(p.y_type, after(after(p.residual, token, p.residual_stride), row, bytes));
         store_float(p.y_type, after(after(p.y, token, p.y_stride), row, bytes), y);
     }
 }
 
 void main() {
     const uint gate_shift = uint(p.gate != 0), team = outer() * TEAMS + thread() / TEAM;
-    const uint row = thread() % ROW_LANES, slice = thread() % TEAM / ROW_LANES, units = ceil_div(p.width, UNIT);
-    const uint64_t strip = strip_at(has(team, gate_shift) ? p.gate : p.matrix, min(team >> gate_shift, (p.rows - 1) / STRIP_ROWS), units);
+    const uint row = thread() % ROW_LANES, slice = thread() % TEAM / ROW_LANES,
+               units = ceil_div(p.width, UNIT);
+    const uint64_t strip = strip_at(has(team, gate_shift) ? p.gate : p.matrix,
+                                    min(team >> gate_shift, (p.rows - 1) / STRIP_ROWS), units);
 
-    // A thread's next weights are always on their way, the first while the activations are prepared.
+    // A thread's next weights are always on their way, the first while the activations are
+    // prepared.
     Unit w[ROWS], ahead[ROWS];
-    UNROLL for (uint i = 0; i < ROWS; i++) ahead[i] = fetch_unit(strip, units, min(slice, units - 1), row + i * ROW_LANES);
+    UNROLL for (uint i = 0; i < ROWS; i++) ahead[i] =
+        fetch_unit(strip, units, min(slice, units - 1), row + i * ROW_LANES);
     float factor = 1;
     if (IS_STAGED) {
         if (IS_QUANTIZED)
@@ -201,7 +221,8 @@ void main() {
         if (!IS_STAGED) stage_round(), fetch_round(first + SLICES, units);
         UNROLL for (uint i = 0; i < ROWS; i++) {
             w[i] = ahead[i];
-            if (unit + SLICES < units) ahead[i] = fetch_unit(strip, units, unit + SLICES, row + i * ROW_LANES);
+            if (unit + SLICES < units)
+                ahead[i] = fetch_unit(strip, units, unit + SLICES, row + i * ROW_LANES);
         }
         if (unit < units && IS_QUANTIZED) add_quantized(w, unit);
         if (unit < units && !IS_QUANTIZED) add_floats(w, unit);
@@ -210,7 +231,8 @@ void main() {
     barrier();
     UNROLL for (uint token = 0; token < TOKENS; token++) {
         UNROLL for (uint i = 0; i < ROWS; i++) {
-            staged[sums_index(token, thread() / TEAM, row + i * ROW_LANES) + slice / 4][slice % 4] = BITS(sums[token][i]);
+            staged[sums_index(token, thread() / TEAM, row + i * ROW_LANES) + slice / 4][slice % 4] =
+                BITS(sums[token][i]);
         }
     }
     barrier();

@@ -39,15 +39,18 @@ void load(uint run) {
         const uint at = octet_of(run, i);
         held[i].x = fetch_at(X_TYPE, after(p.x, row, p.x_stride), at, width);
         if (HAS_RESIDUAL)
-            held[i].residual = fetch_at(RESIDUAL_TYPE, after(p.residual, row, p.residual_stride), at, width);
+            held[i].residual =
+                fetch_at(RESIDUAL_TYPE, after(p.residual, row, p.residual_stride), at, width);
         held[i].weight = fetch_at(WEIGHT_TYPE, p.weight, at, has(OPTIONS, HAS_WEIGHT) ? width : 0);
         if (RESIDUAL_AFTER)
-            held[i].next_weight = fetch_at(WEIGHT_TYPE, p.next_weight, at, has(OPTIONS, HAS_NEXT_WEIGHT) ? width : 0);
+            held[i].next_weight =
+                fetch_at(WEIGHT_TYPE, p.next_weight, at, has(OPTIONS, HAS_NEXT_WEIGHT) ? width : 0);
     }
 }
 
 Octet norm(Octet x, float inverse, uint flag, Raw weight) {
-    return normalized(x, inverse, decode(WEIGHT_TYPE, weight), has(OPTIONS, flag) ? p.weight_offset : 1);
+    return normalized(x, inverse, decode(WEIGHT_TYPE, weight),
+                      has(OPTIONS, flag) ? p.weight_offset : 1);
 }
 
 // As the residual's type holds it. `inverse` is that of x.
@@ -77,10 +80,12 @@ bool ends_with_norm() { return !RESIDUAL_AFTER || has(OPTIONS, HAS_NEXT_WEIGHT);
 
 void write(Operands from, uint at, float x_inverse, float inverse) {
     const Raw raw = HAS_RESIDUAL ? sum_of(from, x_inverse) : from.x;
-    if (HAS_RESIDUAL && p.sum != 0) store_at(RESIDUAL_TYPE, after(p.sum, row, p.sum_stride), at, width, raw);
+    if (HAS_RESIDUAL && p.sum != 0)
+        store_at(RESIDUAL_TYPE, after(p.sum, row, p.sum_stride), at, width, raw);
     Octet y = decode(HAS_RESIDUAL ? RESIDUAL_TYPE : X_TYPE, raw);
     if (ends_with_norm())
-        y = RESIDUAL_AFTER ? norm(y, inverse, HAS_NEXT_WEIGHT, from.next_weight) : norm(y, inverse, HAS_WEIGHT, from.weight);
+        y = RESIDUAL_AFTER ? norm(y, inverse, HAS_NEXT_WEIGHT, from.next_weight)
+                           : norm(y, inverse, HAS_WEIGHT, from.weight);
     write_octet(Y_TYPE, after(p.y, row, p.y_stride), at, width, y);
 }
 
@@ -94,8 +99,10 @@ void main() {
     width = row < p.rows ? p.width : 0;
     if (IS_HELD) load(0);
     const float x_inverse = !HAS_RESIDUAL || RESIDUAL_AFTER ? inverse_of(false, 0) : 0;
-    const float inverse = HAS_RESIDUAL && ends_with_norm() ? inverse_of(true, x_inverse) : x_inverse;
+    const float inverse =
+        HAS_RESIDUAL && ends_with_norm() ? inverse_of(true, x_inverse) : x_inverse;
 
     if (IS_HELD) write_run(0, x_inverse, inverse);
-    for (uint run = 0; !IS_HELD && run < runs(); run++) load(run), write_run(run, x_inverse, inverse);
+    for (uint run = 0; !IS_HELD && run < runs(); run++)
+        load(run), write_run(run, x_inverse, inverse);
 }

@@ -53,7 +53,8 @@ Raw fetch(uint type, uint64_t address, int count) {
 }
 
 Octet decode_as(uint type, uvec4 v) {
-    return Octet(vec4(widen(type, v.x), widen(type, v.y)), vec4(widen(type, v.z), widen(type, v.w)));
+    return Octet(vec4(widen(type, v.x), widen(type, v.y)),
+                 vec4(widen(type, v.z), widen(type, v.w)));
 }
 
 Octet decode(uint type, Raw raw) {
@@ -63,7 +64,8 @@ Octet decode(uint type, Raw raw) {
 }
 
 Raw encode_as(uint type, Octet x) {
-    return Raw(uvec4(narrow(type, x.low.xy), narrow(type, x.low.zw), narrow(type, x.high.xy), narrow(type, x.high.zw)),
+    return Raw(uvec4(narrow(type, x.low.xy), narrow(type, x.low.zw), narrow(type, x.high.xy),
+                     narrow(type, x.high.zw)),
                uvec4(0));
 }
 
@@ -73,7 +75,8 @@ Raw encode(uint type, Octet x) {
     return Raw(stored_bits(x.low), stored_bits(x.high));
 }
 
-// Encodes what is decoded again. A compiler would cancel the two conversions, but cannot see this zero.
+// Encodes what is decoded again. A compiler would cancel the two conversions, but cannot see this
+// zero.
 Raw round_to(uint type, Octet x, uint zero) {
     Raw raw = encode(type, x);
     if (type == F16) raw.low ^= zero;

@@ -6,8 +6,8 @@ struct Query {
     uint first, end; // of the positions
 };
 
-// `number` counts through tokens, then sequences. False if there is no such query. The whole workgroup
-// asks for the same.
+// `number` counts through tokens, then sequences. False if there is no such query. The whole
+// workgroup asks for the same.
 bool find_query(uint number, out Query query) {
     const uint most = field(p.call, TOKENS_FIELD);
     query.sequence = number;

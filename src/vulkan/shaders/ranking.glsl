@@ -9,14 +9,20 @@
 
 // A rank is a key above an inverted index, so no two tokens have the same, and larger is better.
 const uint INDEX_BITS = 22, LAST_INDEX = (1 << INDEX_BITS) - 1;
-uint64_t rank_of(uint key, uint index) { return uint64_t(key) << INDEX_BITS | (LAST_INDEX - index); }
+uint64_t rank_of(uint key, uint index) {
+    return uint64_t(key) << INDEX_BITS | (LAST_INDEX - index);
+}
 uint index_of(uint64_t rank) { return LAST_INDEX - (uint(rank) & LAST_INDEX); }
 uint key_in(uint64_t rank) { return uint(rank >> INDEX_BITS); }
 float logit_of(uint64_t rank) { return value_of(key_in(rank)); }
 
 const uint GROUP = GROUP_BYTES / BYTES, GROUP_VECTORS = GROUP_BYTES / VECTOR_BYTES;
 CONSTANT(1) uint MAX_GATHERED = 2048;
-const uint MAX_LISTED = MAX_GATHERED / 4 * 7, BIN_BITS = THREADS > 512 ? 10 : THREADS > 256 ? 9 : 8, BINS = 1 << BIN_BITS;
+const uint MAX_LISTED = MAX_GATHERED / 4 * 7,
+           BIN_BITS = THREADS > 512   ? 10
+                      : THREADS > 256 ? 9
+                                      : 8,
+           BINS = 1 << BIN_BITS;
 
 // Keys are like logarithms, so bins that reached down to zero would be coarse. A search begins
 // with the best two octaves.
@@ -31,7 +37,9 @@ bool has_softmax; // it has no NaN and no +inf
 // Masses are integers, so that no order of adding them changes a bit. The best token has 2^41.
 Scale mass_scale;
 uint64_t to_mass(float weight) { return uint64_t(weight * power_of_two(41)); }
-uint64_t mass_of(uint64_t rank) { return WITH_MASS ? to_mass(weight_of(mass_scale, logit_of(rank))) : 0; }
+uint64_t mass_of(uint64_t rank) {
+    return WITH_MASS ? to_mass(weight_of(mass_scale, logit_of(rank))) : 0;
+}
 
 struct Amount {
     uint count;
@@ -39,8 +47,12 @@ struct Amount {
 };
 const Amount NOTHING = Amount(0, 0), EVERYTHING = Amount(~0U, ~0UL);
 
-Amount plus(Amount a, Amount b) { return Amount(a.count + b.count, WITH_MASS ? a.mass + b.mass : 0); }
-bool reaches(Amount a, Amount goal) { return a.count >= goal.count || (WITH_MASS && a.mass >= goal.mass); }
+Amount plus(Amount a, Amount b) {
+    return Amount(a.count + b.count, WITH_MASS ? a.mass + b.mass : 0);
+}
+bool reaches(Amount a, Amount goal) {
+    return a.count >= goal.count || (WITH_MASS && a.mass >= goal.mass);
+}
 
 // The ranks from `low` to `high`, and how much lies above them.
 struct Range {
@@ -71,7 +83,8 @@ float top_of_tiles(uint64_t first, out bool is_whole) {
     if (lane() == 0) tops_of_warps[warp()] = uvec2(key, broken);
     barrier();
     uvec2 all = uvec2(0);
-    UNROLL for (uint i = 0; i < WARPS; i += LANES) all = max(all, tops_of_warps[(i + lane()) % WARPS]);
+    UNROLL for (uint i = 0; i < WARPS; i += LANES) all =
+        max(all, tops_of_warps[(i + lane()) % WARPS]);
     barrier();
     is_whole = agreed(warp_max(all.y)) < INFINITY_BITS;
     return value_of(agreed(warp_max(all.x)));
@@ -83,7 +96,8 @@ uint64_t mass_of_tile(vec4 tile, bool at_1, Scale scale) {
 
 uint64_t mass_of_tiles(uint64_t first, bool at_1, Scale scale) {
     uint64_t mass = 0;
-    ROLLED for (uint i = thread(); i < tiles; i += THREADS) mass += mass_of_tile(tile_at(first, i), at_1, scale);
+    ROLLED for (uint i = thread(); i < tiles; i += THREADS) mass +=
+        mass_of_tile(tile_at(first, i), at_1, scale);
     return agreed(team_sum(mass, THREADS));
 }
 
@@ -101,7 +115,8 @@ Amount agreed(Amount a) { return Amount(agreed(a.count), WITH_MASS ? agreed(a.ma
 
 void scan_step(inout Amount own, inout Amount before, uint distance) {
     if (distance >= LANES) return;
-    const Amount other = Amount(trade(own.count, distance), WITH_MASS ? trade(own.mass, distance) : 0);
+    const Amount other =
+        Amount(trade(own.count, distance), WITH_MASS ? trade(own.mass, distance) : 0);
     if (has(lane(), distance)) before = plus(before, other);
     own = plus(own, other);
 }
@@ -125,13 +140,15 @@ const uint HISTOGRAM = 0, GATHERED = 1, TILE_MASSES = 2;
 
 Amount amount_at(uint items, uint i, uint64_t low) {
     if (items == HISTOGRAM) return Amount(pool[i].x, WITH_MASS ? packUint2x32(pool[BINS + i]) : 0);
-    if (items == TILE_MASSES) return Amount(0, mass_of_tile(tile_at(own_tiles(), i), false, mass_scale));
+    if (items == TILE_MASSES)
+        return Amount(0, mass_of_tile(tile_at(own_tiles(), i), false, mass_scale));
     return gathered(i) >= low ? Amount(1, mass_of(gathered(i))) : NOTHING;
 }
 
 // The first of `count` items through which the running amount reaches the goal, or else `count`.
 // `above` goes in as the amount before all, and comes out as that before the item.
-uint locate(uint items, uint count, uint64_t low, Amount goal, inout Amount above, out Amount through) {
+uint locate(uint items, uint count, uint64_t low, Amount goal, inout Amount above,
+            out Amount through) {
     const uint each = ceil_div(count, THREADS), first = thread() * each;
     const uint own_count = count % THREADS == 0 ? each : min(count - min(first, count), each);
     Amount own = NOTHING;
@@ -139,7 +156,8 @@ uint locate(uint items, uint count, uint64_t low, Amount goal, inout Amount abov
     Amount before = plus(above, scan(own)), after = plus(before, own);
     if (!reaches(before, goal) && reaches(after, goal)) {
         uint at = first;
-        while (each > 1 && !reaches(after = plus(before, amount_at(items, at, low)), goal)) before = after, at++;
+        while (each > 1 && !reaches(after = plus(before, amount_at(items, at, low)), goal))
+            before = after, at++;
         found_at = at, found_above = before, found_through = after;
     } else if (thread() == THREADS - 1 && !reaches(after, goal)) {
         found_at = count, found_above = found_through = after;
@@ -185,7 +203,8 @@ void pass_over_maxima(Range range, uint shift, uint goal) {
             if ((i == 3 || !takes_fours) && is_within(rank, range)) tally(rank, range, shift);
         }
     }
-    if (takes_one && best > 0 && is_within(rank_of_run(best, best_end), range)) tally(rank_of_run(best, best_end), range, shift);
+    if (takes_one && best > 0 && is_within(rank_of_run(best, best_end), range))
+        tally(rank_of_run(best, best_end), range, shift);
 }
 
 // Later passes over the tokens see all from `low` up. If the groups are too many, they see all.
@@ -198,8 +217,10 @@ void list_groups(uint64_t low) {
         const uvec4 keys = load_vector(summary + 4 * first);
         if (max_of(keys) < key_in(low)) continue;
         uint wanted = 0;
-        UNROLL for (uint i = 0; i < 4; i++) wanted |= uint(rank_of(keys[i], (first + i) * GROUP) >= low) << i;
-        for (uint place = atomicAdd(listed_count, bitCount(wanted)); wanted != 0 && place < MAX_LISTED; wanted &= wanted - 1)
+        UNROLL for (uint i = 0; i < 4; i++) wanted |=
+            uint(rank_of(keys[i], (first + i) * GROUP) >= low) << i;
+        for (uint place = atomicAdd(listed_count, bitCount(wanted));
+             wanted != 0 && place < MAX_LISTED; wanted &= wanted - 1)
             listed[place++] = first + findLSB(wanted);
     }
     barrier();
@@ -208,12 +229,14 @@ void list_groups(uint64_t low) {
 
 uvec4 load_tokens(uint first) {
     const uint skew = uint(logits) % VECTOR_BYTES;
-    if (skew == 0 || first == 0 || first + 2 * PER_VECTOR > vocab) return load_logits(logits, int(first), int(vocab));
+    if (skew == 0 || first == 0 || first + 2 * PER_VECTOR > vocab)
+        return load_logits(logits, int(first), int(vocab));
     const uint64_t below = logits - skew + first * BYTES;
     return shifted(load_vector(below), load_vector(below + VECTOR_BYTES), skew);
 }
 
-// Few of a vector's elements are in the range, so a thread finds those first, and goes through them.
+// Few of a vector's elements are in the range, so a thread finds those first, and goes through
+// them.
 void visit(uvec4 v, uint first, Range range, uint shift, bool keeps) {
     uint keys[8], wanted = 0;
     UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
@@ -242,7 +265,8 @@ void pass_over_tokens(Range range, uint shift, bool keeps) {
         uint firsts[IN_FLIGHT];
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint at = min(start + i * THREADS, count - 1), place = at / GROUP_VECTORS;
-            firsts[i] = (is_listed ? listed[place] : place) * GROUP + at % GROUP_VECTORS * PER_VECTOR;
+            firsts[i] =
+                (is_listed ? listed[place] : place) * GROUP + at % GROUP_VECTORS * PER_VECTOR;
             v[i] = load_tokens(firsts[i]);
         }
         UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
@@ -260,7 +284,8 @@ bool search(bool over_tokens, inout Range range, Amount goal, uint most_within, 
     for (;;) {
         const uint shift = uint(max(top_bit(range.high - range.low) + 1 - int(BIN_BITS), 0));
         barrier();
-        for (uint i = 0; i < (WITH_MASS ? 2 * BINS : BINS); i += THREADS) pool[i + thread()] = uvec2(0);
+        for (uint i = 0; i < (WITH_MASS ? 2 * BINS : BINS); i += THREADS)
+            pool[i + thread()] = uvec2(0);
         barrier();
         if (over_tokens)
             pass_over_tokens(range, shift, false);
@@ -276,7 +301,8 @@ bool search(bool over_tokens, inout Range range, Amount goal, uint most_within, 
         }
         range.high -= uint64_t(bin) << shift;
         bottom = range.low = range.high - min((1UL << shift) - 1, range.high - range.low);
-        if (through.count - range.above.count <= most_within || through.count <= most_through) return true;
+        if (through.count - range.above.count <= most_within || through.count <= most_through)
+            return true;
     }
 }
 
@@ -290,8 +316,8 @@ uint gather(Range range) {
     return agreed(gathered_count);
 }
 
-// A step of the network within a warp. Of two lanes that differ by `flip`, the better goes to the one
-// without `bit`.
+// A step of the network within a warp. Of two lanes that differ by `flip`, the better goes to the
+// one without `bit`.
 void exchange_near(inout uint64_t rank, uint flip, uint bit) {
     const uint64_t other = trade(rank, flip);
     rank = mix(rank, other, (other > rank) != has(lane(), bit));
@@ -313,7 +339,8 @@ void merge_near(inout uint64_t rank, uint size) {
 void exchange_far(uint count, uint bit, uint flip) {
     for (uint pair = thread(), a; (a = 2 * pair - (pair & (bit - 1))) < count; pair += THREADS) {
         const uvec2 at_a = pool[a], at_b = pool[a ^ flip];
-        if ((a ^ flip) < count && packUint2x32(at_a) < packUint2x32(at_b)) pool[a] = at_b, pool[a ^ flip] = at_a;
+        if ((a ^ flip) < count && packUint2x32(at_a) < packUint2x32(at_b))
+            pool[a] = at_b, pool[a ^ flip] = at_a;
     }
     barrier();
 }
@@ -324,7 +351,8 @@ void exchange_within_warps(uint count, bool is_first) {
         const uint i = start + thread();
         uint64_t rank = i < count ? gathered(i) : 0;
         if (is_first)
-            merge_near(rank, 2), merge_near(rank, 4), merge_near(rank, 8), merge_near(rank, 16), merge_near(rank, 32);
+            merge_near(rank, 2), merge_near(rank, 4), merge_near(rank, 8), merge_near(rank, 16),
+                merge_near(rank, 32);
         else
             settle(rank, 64);
         if (i < count) pool[i] = unpackUint2x32(rank);
@@ -332,8 +360,8 @@ void exchange_within_warps(uint count, bool is_first) {
     barrier();
 }
 
-// Best first. A few count their betters. More go through a bitonic network whose every exchange points
-// the same way, so that the count need not be a power of two.
+// Best first. A few count their betters. More go through a bitonic network whose every exchange
+// points the same way, so that the count need not be a power of two.
 void sort_gathered(uint count) {
     if (count <= min(THREADS, 128)) {
         const uint sharers = THREADS > 128 ? THREADS / 128 : 1, own = thread() / sharers;
@@ -353,7 +381,8 @@ void sort_gathered(uint count) {
     }
     exchange_within_warps(count, true);
     for (uint size = 2 * LANES; size < 2 * count; size *= 2) {
-        for (uint step = size / 2; step >= LANES; step /= 2) exchange_far(count, step, 2 * step == size ? size - 1 : step);
+        for (uint step = size / 2; step >= LANES; step /= 2)
+            exchange_far(count, step, 2 * step == size ? size - 1 : step);
         exchange_within_warps(count, false);
     }
 }

@@ -55,10 +55,13 @@ Score score_of(float logit) {
 }
 
 float value_of(Score score, float against) {
-    return mix(score.factor * exp2((score.exponent - against) * LOG2_E), 0.0, is_masked(score.exponent));
+    return mix(score.factor * exp2((score.exponent - against) * LOG2_E), 0.0,
+               is_masked(score.exponent));
 }
 
-float plain_score(float logit) { return mix(value_of(score_of(logit), SCORE == SOFTMAX ? top : 0), NAN, is_nan(logit)); }
+float plain_score(float logit) {
+    return mix(value_of(score_of(logit), SCORE == SOFTMAX ? top : 0), NAN, is_nan(logit));
+}
 
 // Takes the experts of the other groups out. Neighbouring lanes share a group where those are few.
 void keep_best_groups() {
@@ -78,10 +81,13 @@ void keep_best_groups() {
         }
         for (uint distance = 1; distance < sharers; distance *= 2) {
             const uint other = trade(best, distance);
-            second = max(max(second, trade(second, distance)), min(best, other)), best = max(best, other);
+            second = max(max(second, trade(second, distance)), min(best, other)),
+            best = max(best, other);
         }
         wait_for_warp();
-        if (group < p.groups) ranked[experts + group * size] = has(OPTIONS, SUMS_TWO) ? key_of(value_of(best) + value_of(second)) : best;
+        if (group < p.groups)
+            ranked[experts + group * size] =
+                has(OPTIONS, SUMS_TWO) ? key_of(value_of(best) + value_of(second)) : best;
     }
     wait_for_warp();
     // A group that stays is marked OUT, since it leaves the race.
@@ -111,27 +117,31 @@ void choose_in_turn() {
     for (uint place = 0; place < K; place++) {
         const uint own = lane_best();
         uint slot = SLOTS - 1;
-        UNROLL for (uint i = 2; i <= SLOTS; i++) slot = mix(slot, SLOTS - i, keys[SLOTS - i] == own);
+        UNROLL for (uint i = 2; i <= SLOTS; i++) slot =
+            mix(slot, SLOTS - i, keys[SLOTS - i] == own);
         slot = mix(SLOTS, slot, findLSB(warp_ballot(own == warp_max(own))) == lane());
         if (slot < SLOTS) choices[warp()][place] = uvec2(own, expert_of(slot));
         UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
     }
 }
 
-// The k-th of the lanes' bests is a cut that k experts reach, and seldom many more. Each of those then
-// counts its betters. Returns false if they are more than the lanes.
+// The k-th of the lanes' bests is a cut that k experts reach, and seldom many more. Each of those
+// then counts its betters. Returns false if they are more than the lanes.
 bool choose_above_cut() {
     const uint own = lane_best();
     lane_bests[warp()][lane() / 4][lane() % 4] = own;
     wait_for_warp();
     uvec4 above = uvec4(0);
-    UNROLL for (uint i = 0; i < LANES / 4; i++) above += uvec4(greaterThan(lane_bests[warp()][i], uvec4(own)));
-    const uint cut = max(~warp_max(mix(0U, ~own, above.x + above.y + above.z + above.w < K)), MASK_KEY);
+    UNROLL for (uint i = 0; i < LANES / 4; i++) above +=
+        uvec4(greaterThan(lane_bests[warp()][i], uvec4(own)));
+    const uint cut =
+        max(~warp_max(mix(0U, ~own, above.x + above.y + above.z + above.w < K)), MASK_KEY);
 
     uint own_count = 0;
     UNROLL for (uint i = 0; i < SLOTS; i++) own_count += uint(keys[i] >= cut);
     // Ballots add up counts of two bits. A lane with more makes the total too large.
-    const uint ones = warp_ballot(has(own_count, 1)), twos = warp_ballot(has(own_count, 2)), earlier = (1 << lane()) - 1;
+    const uint ones = warp_ballot(has(own_count, 1)), twos = warp_ballot(has(own_count, 2)),
+               earlier = (1 << lane()) - 1;
     const uint count = warp_ballot(own_count > 3) != 0 ? ~0U : bitCount(ones) + 2 * bitCount(twos);
     uint place = bitCount(ones & earlier) + 2 * bitCount(twos & earlier);
     UNROLL for (uint i = 0; i < SLOTS; i++) {
@@ -144,7 +154,8 @@ bool choose_above_cut() {
     for (uint start = 0; start < count; start += 8) {
         UNROLL for (uint i = 0; i < 8; i++) {
             // They lie in the order of their experts, so an earlier one wins a tie.
-            betters += uint(start + i < count) & uint(candidates[warp()][start + i].x > candidate.x - uint(start + i < lane()));
+            betters += uint(start + i < count) & uint(candidates[warp()][start + i].x >
+                                                      candidate.x - uint(start + i < lane()));
         }
     }
     if (lane() < count && betters < K) choices[warp()][betters] = candidate;
@@ -152,7 +163,8 @@ bool choose_above_cut() {
 }
 
 void main() {
-    // Lavapipe 26 loses a warp whose neighbour exits before a barrier, so spare ones repeat a token.
+    // Lavapipe 26 loses a warp whose neighbour exits before a barrier, so spare ones repeat a
+    // token.
     const uint number = outer() * ROUTE_WARPS + warp(), token = min(number, p.tokens - 1);
     if (warp() >= ROUTE_WARPS) return;
     const uint64_t row = after(p.logits, token, p.stride);
@@ -195,12 +207,16 @@ void main() {
     uint highest = MASK_KEY;
     UNROLL for (uint h = 0; h < HELD; h++) {
         chosen[h] = choices[warp()][h * LANES + lane()].y;
-        float logit = h * LANES + lane() < K ? value_of(choices[warp()][h * LANES + lane()].x) : MASKED;
-        if (has(OPTIONS, HAS_BIAS) && h * LANES + lane() < K) logit = load_float(TYPE, row + chosen[h] * bytes_of(TYPE));
+        float logit =
+            h * LANES + lane() < K ? value_of(choices[warp()][h * LANES + lane()].x) : MASKED;
+        if (has(OPTIONS, HAS_BIAS) && h * LANES + lane() < K)
+            logit = load_float(TYPE, row + chosen[h] * bytes_of(TYPE));
         scores[h] = score_of(logit);
         highest = max(highest, key_of(scores[h].exponent));
     }
-    const float against = has(OPTIONS, RENORMALIZES) ? value_of(warp_max(highest)) : SCORE == SOFTMAX ? top : 0;
+    const float against = has(OPTIONS, RENORMALIZES) ? value_of(warp_max(highest))
+                          : SCORE == SOFTMAX         ? top
+                                                     : 0;
     float weights[HELD], sum = 0;
     UNROLL for (uint h = 0; h < HELD; h++) sum += weights[h] = value_of(scores[h], against);
     const float factor = has(OPTIONS, RENORMALIZES) ? inverse_of_sum(warp_sum(sum)) : 1;

@@ -1,5 +1,5 @@
-// Rows out of packed weights, for tks_embed and tks_unpack. A team takes a run of a row, and each of
-// its threads eight weights.
+// Rows out of packed weights, for tks_embed and tks_unpack. A team takes a run of a row, and each
+// of its threads eight weights.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "base.glsl"
@@ -28,7 +28,8 @@ Unit fetch_octet(uint64_t strip, uint units, uint unit, uint row, uint octet) {
     const uint64_t first = strip + unit * RECORD + row * VECTOR_BYTES;
     if (SCALES == FLOATS) {
         const uint vectors = ZERO == F32 ? 2 : 1;
-        UNROLL for (uint i = 0; i < vectors; i++) u.low[i] = load_vector(first + (octet * vectors + i) * PLANE);
+        UNROLL for (uint i = 0; i < vectors; i++) u.low[i] =
+            load_vector(first + (octet * vectors + i) * PLANE);
         return u;
     }
     const uint word = octet * LOW_BITS / 4;
@@ -38,14 +39,17 @@ Unit fetch_octet(uint64_t strip, uint units, uint unit, uint row, uint octet) {
     else
         u.low[0].x = load_word(low) >> octet * 2 * LOW_BITS % 8;
     const uint64_t high = strip + unit * RECORD + LOW_BITS / 2 * PLANE + row * 8 * HIGH_BITS;
-    if (HIGH_BITS > 0) u.high.x = load_word(high + octet * HIGH_BITS / 4 * 4) >> octet * 2 * HIGH_BITS % 8;
+    if (HIGH_BITS > 0)
+        u.high.x = load_word(high + octet * HIGH_BITS / 4 * 4) >> octet * 2 * HIGH_BITS % 8;
     return u;
 }
 
 void main() {
-    const uint number = team_number(p.team_shift), first = (inner() << p.team_shift) * ROWS_OCTETS + team_member(p.team_shift);
+    const uint number = team_number(p.team_shift),
+               first = (inner() << p.team_shift) * ROWS_OCTETS + team_member(p.team_shift);
     if (number >= p.count) return;
-    const uint64_t id = p.ids != 0 ? uint64_t(id_at(p.ids, p.has_wide_ids != 0, number)) : p.first_row + number;
+    const uint64_t id =
+        p.ids != 0 ? uint64_t(id_at(p.ids, p.has_wide_ids != 0, number)) : p.first_row + number;
     const uint units = ceil_div(p.width, UNIT), row = id < p.rows ? uint(id) : 0, OCTETS = UNIT / 8;
     const uint64_t strip = strip_at(p.matrix, row / STRIP_ROWS, units);
     Unit held[ROWS_OCTETS];
@@ -57,10 +61,12 @@ void main() {
         Octet x = Octet(weights_of(held[i], 0), weights_of(held[i], 1));
         if (p.scale != 1) {
             ROLLED for (uint e = 0; e < 8; e++) {
-                x = Octet(vec4(x.low.yzw, x.high.x), vec4(x.high.yzw, exact_multiply(x.low.x, p.scale)));
+                x = Octet(vec4(x.low.yzw, x.high.x),
+                          vec4(x.high.yzw, exact_multiply(x.low.x, p.scale)));
             }
         }
         if (id >= p.rows) x = splat(0);
-        store_at(p.to_type, after(p.to, number, p.to_stride), first + (i << p.team_shift), p.width, encode(p.to_type, x));
+        store_at(p.to_type, after(p.to, number, p.to_stride), first + (i << p.team_shift), p.width,
+                 encode(p.to_type, x));
     }
 }

@@ -31,7 +31,8 @@ void select_best() {
 void main() {
     const uint row = outer();
     const float temperature = FLOAT(setting(p.temperature, p.has_temperatures != 0, row));
-    open_row(after(p.logits, row, p.stride), after(p.summaries, row, summary_bytes(p.vocab * BYTES, LANES)), p.vocab);
+    open_row(after(p.logits, row, p.stride),
+             after(p.summaries, row, summary_bytes(p.vocab * BYTES, LANES)), p.vocab);
     const Scale scale = scale_of(top, inverse_of(temperature));
     float sum = to_sum(mass_of_tiles(own_tiles(), false, scale));
     if (!has_softmax || !is_temperature(temperature)) sum = NAN;
@@ -44,7 +45,8 @@ void main() {
     }
     if (p.renormalizes != 0) {
         uint64_t kept = 0;
-        ROLLED for (uint i = thread(); i < p.k; i += THREADS) kept += to_mass(weight_of(scale, logit_of(gathered(i))));
+        ROLLED for (uint i = thread(); i < p.k; i += THREADS) kept +=
+            to_mass(weight_of(scale, logit_of(gathered(i))));
         kept = team_sum(kept, THREADS);
         if (!is_nan(sum)) sum = to_sum(kept);
     }
@@ -52,7 +54,8 @@ void main() {
         const uint64_t rank = gathered(i);
         const uint at = row * p.k + i, index = index_of(rank);
         set_int(p.indices, at, int(index));
-        if (p.probs != 0) set_float(p.probs, at, probability(scale, sum, logit_of(rank), p.as_log != 0));
+        if (p.probs != 0)
+            set_float(p.probs, at, probability(scale, sum, logit_of(rank), p.as_log != 0));
         if (p.values != 0) set_float(p.values, at, load_float(TYPE, logits + index * BYTES));
     }
 }

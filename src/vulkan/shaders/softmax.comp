@@ -53,12 +53,14 @@ Totals measure(float inverse_temperature) {
     RARELY if (scale.lifts) sum = sum_weights(scale, true);
     else sum = sum_weights(scale, false);
     sum = team_sum(sum, TEAM);
-    return key == BROKEN_KEY ? Totals(0, NAN) : Totals(value_of(key), float(sum) * power_of_two(-45));
+    return key == BROKEN_KEY ? Totals(0, NAN)
+                             : Totals(value_of(key), float(sum) * power_of_two(-45));
 }
 
 Totals join(uint64_t totals, uint count, float inverse_temperature) {
     uint key = MASK_KEY;
-    for (uint i = thread() % TEAM; i < count; i += TEAM) key = max(key, key_of(float_at(totals, 2 * i)));
+    for (uint i = thread() % TEAM; i < count; i += TEAM)
+        key = max(key, key_of(float_at(totals, 2 * i)));
     const float top = value_of(team_max(key, TEAM));
     const Scale scale = scale_of(top, inverse_temperature);
     float sum = 0;
@@ -84,7 +86,8 @@ void store(uint64_t row, int index, int width, uvec4 v) {
 // and are lowered by their bits.
 float normalized(Scale scale, float x, float inverse_sum) {
     if (TYPE != BF16) return weight(scale, x) * inverse_sum;
-    const float lifted = exp2(exponent_in_bits(scale, x) + 32) * inverse_sum, least = power_of_two(32 - 126);
+    const float lifted = exp2(exponent_in_bits(scale, x) + 32) * inverse_sum,
+                least = power_of_two(32 - 126);
     return FLOAT(lifted < least ? BITS(lifted + least) - BITS(least) : BITS(lifted) - (32 << 23));
 }
 
@@ -112,8 +115,9 @@ void write_unusual(uint64_t from, uint64_t to, int length, int width, Scale scal
         float y = p.as_log != 0 ? MASKED : 0;
         if (i < length) {
             const float x = load_float(TYPE, after(from, i, BYTES));
-            y = p.as_log == 0 && scale.lifts && !is_nan(sum) ? normalized(scale, lift(x), reciprocal(sum))
-                                                             : probability(scale, sum, x, p.as_log != 0);
+            y = p.as_log == 0 && scale.lifts && !is_nan(sum)
+                    ? normalized(scale, lift(x), reciprocal(sum))
+                    : probability(scale, sum, x, p.as_log != 0);
         }
         store_float(TYPE, after(to, i, BYTES), y);
     }
@@ -125,7 +129,8 @@ int width, length;
 
 void load_tile(uint row, uint tile, bool is_there) {
     const uint start = tile * p.tile_width;
-    from = after(after(p.from, row, p.from_stride), start, BYTES), to = after(after(p.to, row, p.to_stride), start, BYTES);
+    from = after(after(p.from, row, p.from_stride), start, BYTES),
+    to = after(after(p.to, row, p.to_stride), start, BYTES);
     length = width = is_there ? int(min(p.tile_width, p.width - start)) : 0;
     if (p.lengths != 0) length = clamp(max(int_at(p.lengths, row), 0) - int(start), 0, width);
     first = int(thread() % TEAM * PER_VECTOR - uint(to) % VECTOR_BYTES / BYTES);
@@ -143,10 +148,13 @@ void write_tile(Totals whole, float temperature) {
         write_usual(to, width, scale, whole.sum, false);
 }
 
-float temperature_of(uint row) { return FLOAT(setting(p.temperature, p.has_temperatures != 0, row)); }
+float temperature_of(uint row) {
+    return FLOAT(setting(p.temperature, p.has_temperatures != 0, row));
+}
 
 void main() {
-    const uint unit = STAGE == SOFTMAX_WHOLE ? outer() * (THREADS / TEAM) + thread() / TEAM : outer();
+    const uint unit =
+        STAGE == SOFTMAX_WHOLE ? outer() * (THREADS / TEAM) + thread() / TEAM : outer();
     if (STAGE == SOFTMAX_WHOLE) {
         const uint row = min(unit, p.units - 1);
         load_tile(row, 0, unit < p.units);
@@ -157,13 +165,16 @@ void main() {
     if (unit >= p.units) return;
     // The tiles that were measured last are the likeliest to be in the cache still.
     const uint number = STAGE == SOFTMAX_NORMALIZE ? p.units - 1 - unit : unit;
-    const uint row = STAGE == SOFTMAX_TOTAL ? unit : number / p.tiles, tile = STAGE == SOFTMAX_TOTAL ? p.tiles : number - row * p.tiles;
+    const uint row = STAGE == SOFTMAX_TOTAL ? unit : number / p.tiles,
+               tile = STAGE == SOFTMAX_TOTAL ? p.tiles : number - row * p.tiles;
     const uint64_t totals = after(p.totals, row, 8 * (p.tiles + 1));
     if (STAGE != SOFTMAX_TOTAL) load_tile(row, tile, true);
     const float temperature = temperature_of(row);
     const bool is_joined = STAGE == SOFTMAX_NORMALIZE && p.has_total != 0;
-    const Totals whole = STAGE == SOFTMAX_MEASURE ? measure(inverse_of(temperature))
-        : join(totals + (is_joined ? 8 * p.tiles : 0), is_joined ? 1 : p.tiles, inverse_of(temperature));
+    const Totals whole = STAGE == SOFTMAX_MEASURE
+                             ? measure(inverse_of(temperature))
+                             : join(totals + (is_joined ? 8 * p.tiles : 0), is_joined ? 1 : p.tiles,
+                                    inverse_of(temperature));
     if (STAGE == SOFTMAX_NORMALIZE)
         write_tile(whole, temperature);
     else if (thread() == 0)

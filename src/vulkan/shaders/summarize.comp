@@ -30,16 +30,20 @@ void main() {
         UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = load_vector(start + i * VECTOR_BYTES);
         if (skew != 0) beyond = load_vector(start + GROUP_BYTES);
     } else {
-        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = load_logits(logits, first + int(i * PER_VECTOR), int(p.vocab));
+        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] =
+            load_logits(logits, first + int(i * PER_VECTOR), int(p.vocab));
         if (skew != 0) beyond = load_logits(logits, first + int(GROUP), int(p.vocab));
     }
     const float inverse = inverse_of(FLOAT(setting(p.temperature, p.has_temperatures != 0, row)));
     RARELY if (skew != 0) {
-        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = shifted(v[i], i + 1 < VECTORS ? v[(i + 1) % VECTORS] : beyond, skew);
+        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] =
+            shifted(v[i], i + 1 < VECTORS ? v[(i + 1) % VECTORS] : beyond, skew);
     }
     uint key;
     const vec4 tile = summarize(TYPE, v, inverse, ALSO_AT_1, key);
     const uint64_t summary = after(p.summaries, row, summary_bytes(row_bytes, LANES));
     if (4 * group < tiles_offset(row_bytes)) store_word(summary + 4 * group, key);
-    if (lane() == 0) store_vector(summary + (tiles_offset(row_bytes) + group / LANES * VECTOR_BYTES), BITS(tile));
+    if (lane() == 0)
+        store_vector(summary + (tiles_offset(row_bytes) + group / LANES * VECTOR_BYTES),
+                     BITS(tile));
 }

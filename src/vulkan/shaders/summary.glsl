@@ -18,13 +18,15 @@ float sum_weights(uint type, uvec4 v[VECTORS], Scale scale, bool lifts) {
 }
 
 // Returns the tile's vector, and gives the group's key.
-vec4 summarize(uint type, uvec4 v[VECTORS], float inverse_temperature, bool also_at_1, out uint key) {
+vec4 summarize(uint type, uvec4 v[VECTORS], float inverse_temperature, bool also_at_1,
+               out uint key) {
     Extremes seen = NO_EXTREMES;
     UNROLL for (uint i = 0; i < count_of(type); i++) note(seen, element_of(type, v, i));
     key = top_key(seen);
     RARELY if (is_broken(seen)) {
         key = MASK_KEY;
-        UNROLL for (uint i = 0; i < count_of(type); i++) key = max(key, key_of(element_of(type, v, i)));
+        UNROLL for (uint i = 0; i < count_of(type); i++) key =
+            max(key, key_of(element_of(type, v, i)));
     }
     const uint tile_key = warp_max(key);
     // No key is 0. But the compiler cannot know, so it unpacks again, and needs half the registers.

@@ -13,11 +13,11 @@ uint64_t trade(uint64_t value, uint distance) {
 
 #define DEFINE_REDUCTION(name, type, combine)                                                      \
     type lanes_##name(type value, uint count) {                                                    \
-        if (count > 1) value = combine(value, trade(value, 1)); \
-        if (count > 2) value = combine(value, trade(value, 2)); \
-        if (count > 4) value = combine(value, trade(value, 4)); \
-        if (count > 8 && LANES > 8) value = combine(value, trade(value, 8)); \
-        if (count > 16 && LANES > 16) value = combine(value, trade(value, 16)); \
+        if (count > 1) value = combine(value, trade(value, 1));                                    \
+        if (count > 2) value = combine(value, trade(value, 2));                                    \
+        if (count > 4) value = combine(value, trade(value, 4));                                    \
+        if (count > 8 && LANES > 8) value = combine(value, trade(value, 8));                       \
+        if (count > 16 && LANES > 16) value = combine(value, trade(value, 16));                    \
         return value;                                                                              \
     }                                                                                              \
     shared type name##_##type##_of_warps[WARPS];                                                   \
@@ -47,4 +47,6 @@ float warp_sum(float value) { return lanes_sum(value, LANES); }
 uint64_t warp_sum(uint64_t value) { return lanes_sum(value, LANES); }
 
 // A bit for each lane. A subgroup of several warps has a word of the ballot for each.
-uint warp_ballot(bool says) { return subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0]; }
+uint warp_ballot(bool says) {
+    return subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0];
+}
