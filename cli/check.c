@@ -38,6 +38,7 @@ static const char usage[] =
     "  --device NAME  check only this one (default: all that \"tokstep devices\" lists)\n"
     "  --seed N       the seed for data, options and layouts (default 0)\n"
     "  --quick        fewer and smaller cases\n"
+    "  --part I/N     only every Nth of those cases, from the Ith; to run N processes at once\n"
     "  --case N       run one case of the named operation, as a failure's report gives it\n"
     "  --json         one object per failure, and one per operation and device\n";
 
@@ -70,6 +71,7 @@ typedef struct session {
     const char *device;
     int64_t seed;
     int64_t only_case; /* -1 for all */
+    long part, parts;
     subject *subjects;
     size_t subject_count;
     bool has_checked; /* some device had some operation */
@@ -96,8 +98,16 @@ static void name_operation(session *run, const char *name) {
     die("unknown operation \"%s\"; see tokstep check --help", name);
 }
 
+static void parse_part(session *run, const char *text) {
+    char *end;
+    run->part = strtol(text, &end, 10);
+    run->parts = *end == '/' ? strtol(end + 1, &end, 10) : 0;
+    if (*end || run->part < 1 || run->part > run->parts || run->parts > INT32_MAX)
+        die("--part is \"%s\", but must be I/N with I from 1 to N, such as 2/8", text);
+}
+
 static session parse(int argc, char **argv) {
-    session run = {.only_case = -1};
+    session run = {.only_case = -1, .part = 1, .parts = 1};
     for (arguments args = arguments_start(argc, argv, usage); arguments_next(&args);)
         if (option_flag(&args, "--json"))
             run.json = true;
@@ -107,6 +117,8 @@ static session parse(int argc, char **argv) {
             run.device = args.value;
         else if (option_value(&args, "--seed"))
             run.seed = value_as_integer(&args, 0, INT64_MAX);
+        else if (option_value(&args, "--part"))
+            parse_part(&run, args.value);
         else if (option_value(&args, "--case"))
             run.only_case = value_as_integer(&args, 0, INT32_MAX);
         else
@@ -114,6 +126,7 @@ static session parse(int argc, char **argv) {
     int named = 0;
     for (int i = 0; i < OPERATIONS; i++) named += run.named[i];
     if (run.only_case >= 0 && named != 1) die("--case needs the name of one operation");
+    if (run.only_case >= 0 && run.parts > 1) die("--case and --part cannot go together");
     for (int i = 0; i < OPERATIONS && named == 0; i++) run.named[i] = true;
     return run;
 }
@@ -152,10 +165,11 @@ static bool takes(const subject *tested, const operation *op, const planned_case
 /* Marks the selected cases that some device takes, and counts those that each must leave out. */
 static bool *select_cases(session *run, const operation *op, const plan *cases) {
     bool *is_wanted = must_allocate((size_t)cases->count, sizeof *is_wanted);
-    for (int64_t number = 0; number < cases->count; number++) {
+    for (int64_t number = 0, selected = 0; number < cases->count; number++) {
         const planned_case *planned = &cases->cases[number];
         if (run->only_case >= 0 ? number != run->only_case : run->quick && !planned->is_quick)
             continue;
+        if (selected++ % run->parts != run->part - 1) continue;
         for (subject *one = run->subjects; one < run->subjects + run->subject_count; one++) {
             is_wanted[number] |= takes(one, op, planned);
             one->record.unsupported_cases += lacks_weights(one, planned);
@@ -226,7 +240,7 @@ static bool check_operation(session *run, const operation *op) {
         } else {
             report_summary(run->json, op, one, run->seed);
             passed = subject_has_passed(one) && passed;
-            run->has_checked = true;
+            run->has_checked |= one->record.cases > 0;
         }
         one->record = (tally){0};
     }
@@ -256,6 +270,7 @@ int command_check(int argc, char **argv) {
         if (run.named[i]) passed = check_operation(&run, operations[i]) && passed;
     for (size_t i = 0; i < run.subject_count; i++) subject_close(&run.subjects[i]);
     free(run.subjects);
-    if (!run.has_checked) die("nothing was checked: %s", run.latest_lack);
+    if (!run.has_checked)
+        die("nothing was checked: %s", *run.latest_lack ? run.latest_lack : "the part is empty");
     return passed ? EXIT_SUCCESS : EXIT_CHECK_FAILED;
 }

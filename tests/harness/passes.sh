@@ -1,14 +1,16 @@
 # passes.sh TOKSTEP DEVICE: the quick check passes on the device, and so does a small benchmark.
+# TOKSTEP_VULKAN_PART=I/N shortens Vulkan's, whose pipelines take a software driver minutes.
 . "$(dirname "$0")/../expect.sh"
-tokstep=$1 device=$2
+tokstep=$1 device=$2 part=1/1
+[ "$device" != vulkan ] || part=${TOKSTEP_VULKAN_PART:-$part}
 
 expect 0 "^cpu:reference" "$tokstep" devices
 # A software driver is not listed, but vulkan/validated.sh has seen to it that there is a device.
 [ "$device" = vulkan ] || "$tokstep" devices 2>/dev/null | grep -q "^$device" || skip "there is no $device"
-expect 0 "^softmax on $device.*: passed" "$tokstep" check --quick --device "$device"
+expect 0 "^softmax on $device.*: passed" "$tokstep" check --quick --device "$device" --part "$part"
 echo "$output"
 case $device:$output in
-vulkan:*"left out 6 more"*) ;;
+vulkan:*"left out "[1-6]" more"*) ;;
 vulkan:* | *unsupported*) fail "check is wrong about what $device lacks" ;;
 esac
 expect 0 '"verified":true}' "$tokstep" bench topk/3x5001/k40/f16 softmax/5x333/bf16 \

@@ -7,6 +7,12 @@ expect 2 'unknown operation "sort"' "$tokstep" check sort
 expect 2 'unknown option --fast' "$tokstep" check --fast
 expect 2 'needs the name of one operation' "$tokstep" check --case 3
 expect 2 'those of topk go from 0 to' "$tokstep" check topk --device cpu --case 999999
+for part in 0/2 3/2 2 1/2x; do expect 2 'must be I/N' "$tokstep" check --part $part; done
+expect 2 'cannot go together' "$tokstep" check topk --case 3 --part 1/2
+expect 2 'the part is empty' "$tokstep" check advance --device cpu --part 99999/99999
+calls() { "$tokstep" check advance --quick --device cpu --json "$@" | sed 's/.*"calls":\([0-9]*\).*/\1/'; }
+[ $(($(calls --part 1/3) + $(calls --part 2/3) + $(calls --part 3/3))) -eq "$(calls)" ] ||
+    fail "the parts of a check do not add up to it"
 expect 2 'must be a whole number' "$tokstep" check --seed -1
 expect 2 'device name is "abacus"' "$tokstep" check --device abacus
 
