@@ -180,8 +180,7 @@ static void record(VkCommandBuffer commands, tks_exec exec, step calls, operands
     must(tks_rms_norm(&exec, &calls.norm));
     must(tks_matvec(&exec, &calls.product));
     must(tks_topk(&exec, &calls.best));
-    /* Each operation waits for those before it. What comes after the last is the caller's affair.
-     */
+    /* Each operation waits for those before it. The barrier after the last is the caller's. */
     const VkMemoryBarrier to_host = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL,
                                      VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
     vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT,

@@ -72,7 +72,7 @@ static inline uint32_t tks_vk_field(int64_t value, int first_bit, int bits) {
     return (uint32_t)value << first_bit;
 }
 
-/* The bits of an address or a stride that count for that. Q8_0 needs only to be even. */
+/* The bits of an address or a stride that rule out whole vectors. Q8_0 needs only to be even. */
 static inline uint64_t tks_vk_misalignment(tks_type type, uint64_t bytes) {
     return bytes % (type == TKS_Q8_0 ? 2 : VECTOR_BYTES);
 }
@@ -105,8 +105,7 @@ static inline uint32_t tks_vk_log2(int64_t count) {
     return shift;
 }
 
-/* For shaders whose workgroups are teams of 2^team_shift threads, one for each of `count` things.
- */
+/* For shaders that give each of `count` things a team of 2^team_shift threads. */
 static inline tks_vk_grid tks_vk_grid_of_teams(const tks_vk_kernel *kernel, uint32_t team_shift,
                                                int64_t count) {
     return (tks_vk_grid){1, tks_vk_ceil_div(count, kernel->threads >> team_shift), false};

@@ -30,8 +30,7 @@ size_t tks_vk_matrix_bytes(const tks_weights *weights) {
     return (size_t)tks_vk_ceil_div(bytes, TKS_WEIGHTS_ALIGNMENT) * TKS_WEIGHTS_ALIGNMENT;
 }
 
-/* Takes `bits` bits of each code, from bit `from` on. Inlined with each count, it has no division.
- */
+/* Takes `bits` bits of each code, from bit `from` on. Once inlined, it has no division. */
 static inline void take_fields(uint32_t *words, const uint32_t *quads, uint32_t from,
                                uint32_t bits) {
     const uint32_t mask = 0x01010101U * ((1U << bits) - 1), per_word = 8 / bits;

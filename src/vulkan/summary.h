@@ -8,8 +8,7 @@
 extern const tks_vk_shader tks_shader_summarize;
 
 enum {
-    /* How many tokens a workgroup's shared memory can sort. Less lets more workgroups run at once.
-     */
+    /* How many tokens a workgroup can sort. With fewer, more workgroups run at once. */
     TKS_VK_SMALL_POOL = 512,
     TKS_VK_LARGE_POOL = TKS_TOPK_MAX_K,
     TKS_VK_FEW_ROWS = 264 /* a large GPU runs this many large workgroups at once */

@@ -68,8 +68,7 @@ static tks_status examine_features(const tks_vk_api *api, VkPhysicalDevice physi
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
-/* Shaders need full subgroups of one known size. Where sizes vary, only the extension gives that.
- */
+/* Shaders need full subgroups of one known size. Where sizes vary, that takes the extension. */
 static tks_status choose_subgroup(const VkPhysicalDeviceSubgroupSizeControlProperties *sizes,
                                   tks_vk_traits *traits) {
     const VkPhysicalDeviceLimits *limits = &traits->properties.limits;

@@ -26,8 +26,7 @@ typedef struct tks_vk_traits {
     bool is_software;     /* it runs on a CPU */
 } tks_vk_traits;
 
-/* Fails with the name of what the device lacks. `adopted` is null for a device yet to be created.
- */
+/* Fails with the name of what the device lacks. `adopted` is null for one yet to be created. */
 tks_status tks_vk_examine(const tks_vk_api *api, VkPhysicalDevice physical,
                           const tks_vulkan_args *adopted, tks_vk_traits *traits);
 

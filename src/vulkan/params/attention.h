@@ -52,8 +52,7 @@ IN_BOTH uint32_t part_bytes(uint32_t value_dim) { return VECTOR_BYTES + 4U * val
 #define IS_CAUSAL (1U << 22)
 #define IS_RING (1U << 23)
 
-/* A position that is not seen reads the zeros of the workspace's header, this far before `parts`.
- */
+/* A position that is not seen reads the zeros of the workspace's header, just before `parts`. */
 #define ZEROS_BYTES 4096U
 
 /* A stage has no page table. SCORES has its scores in place of the values, with the strides of a

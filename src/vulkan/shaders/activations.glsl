@@ -36,10 +36,12 @@ void put_quarter(uint token, uint octet, uint end, Quarter q) {
 
 // The workgroup takes the octets from `start` to `end`.
 void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
-    ROLLED for (; start < end; start += OCTETS_IN_FLIGHT * THREADS) {
+    ROLLED
+    for (; start < end; start += OCTETS_IN_FLIGHT * THREADS) {
         Raw raw[OCTETS_IN_FLIGHT];
         Quarter given[OCTETS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) {
             const uint octet = start + i * THREADS + thread();
             given[i] = Quarter(uvec2(0), 0);
             if (X_TYPE != Q8_0)
@@ -60,18 +62,23 @@ void prepare_quantized(uint64_t x, uint token, uint start, uint end) {
 float prepare_floats(uint64_t x, uint token) {
     const uint end = padded_octets();
     uint largest = 0;
-    ROLLED for (uint first = thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
+    ROLLED
+    for (uint first = thread(); first < end; first += OCTETS_IN_FLIGHT * THREADS) {
         Raw raw[OCTETS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) raw[i] =
-            fetch_at(X_TYPE, x, first + i * THREADS, p.width);
-        UNROLL for (uint i = 0; i < OCTETS_IN_FLIGHT; i++) largest =
-            max(largest, largest_magnitude(decode(X_TYPE, raw[i])));
+        UNROLL
+        for (uint i = 0; i < OCTETS_IN_FLIGHT; i++)
+            raw[i] = fetch_at(X_TYPE, x, first + i * THREADS, p.width);
+        UNROLL
+        for (uint i = 0; i < OCTETS_IN_FLIGHT; i++)
+            largest = max(largest, largest_magnitude(decode(X_TYPE, raw[i])));
     }
     largest = team_max(largest, THREADS);
     const int exponent = clamp(int(largest >> 23) - 127, -126, 126);
-    ROLLED for (uint octet = thread(); octet < end; octet += THREADS) {
+    ROLLED
+    for (uint octet = thread(); octet < end; octet += THREADS) {
         Octet own = decode(X_TYPE, fetch_at(X_TYPE, x, octet, p.width));
-        RARELY if (exponent < -90) own = lift(own);
+        RARELY
+        if (exponent < -90) own = lift(own);
         own = times(own, power_of_two(exponent < -90 ? -exponent - 32 : -exponent));
         const uint index = vector_index(octet / (UNIT / 8), token, octet % (UNIT / 8) * 2);
         put_vector(index, BITS(own.low)), put_vector(index + SIDE_BY_SIDE, BITS(own.high));

@@ -29,7 +29,8 @@ uvec4 x[VECTORS]; // the thread's group, as f32
 bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
 
 void clear_slots() {
-    UNROLL for (uint i = 0; i < GROUP; i++) slots[i * THREADS + thread()] = 0;
+    UNROLL
+    for (uint i = 0; i < GROUP; i++) slots[i * THREADS + thread()] = 0;
     barrier();
 }
 
@@ -54,9 +55,11 @@ void tally_history(Penalties own) {
     const uint used = min(own.count, p.capacity), next = own.count % p.capacity;
     for (uint start = thread(); start < used; start += IN_FLIGHT * THREADS) {
         int64_t ids[IN_FLIGHT];
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) ids[i] =
-            id_at(history, is_wide, min(start + i * THREADS, used - 1));
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++)
+            ids[i] = id_at(history, is_wide, min(start + i * THREADS, used - 1));
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint slot = start + i * THREADS, age = next - slot + (slot < next ? 0 : used);
             if (slot < used && is_own(ids[i])) {
                 atomicOr(slots[slot_of(uint(ids[i]))], SIGN);
@@ -70,15 +73,16 @@ void tally_history(Penalties own) {
 // The hardware rounds a lone sum or product correctly, so most adjustments need no exact
 // arithmetic.
 float add(float a, float b) {
-    RARELY if (is_tame(a) && is_tame(b)) return a + b;
+    RARELY
+    if (is_tame(a) && is_tame(b)) return a + b;
     return exact_fma(a, 1, b);
 }
 
 float repeated(float logit, float penalty) {
     const bool is_negative = has(BITS(logit), SIGN);
-    RARELY if (is_tame(logit) && is_tame(penalty) && logit != 0) return is_negative
-        ? logit * penalty
-        : divide(logit, penalty);
+    RARELY
+    if (is_tame(logit) && is_tame(penalty) && logit != 0)
+        return is_negative ? logit * penalty : divide(logit, penalty);
     return is_negative ? exact_fma(logit, penalty, 0) : exact_divide(logit, penalty);
 }
 
@@ -90,7 +94,8 @@ float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
     if (count == 0) return logit;
     const bool is_exact =
         bitCount(count) == 1 && is_tame(own.frequency) && is_tame(own.presence); // the product
-    RARELY if (is_exact) return add(logit, -(float(count) * own.frequency + own.presence));
+    RARELY
+    if (is_exact) return add(logit, -(float(count) * own.frequency + own.presence));
     return add(logit, -exact_fma(float(count), own.frequency, own.presence));
 }
 
@@ -98,17 +103,18 @@ float adjusted(float logit, uint tally, bool is_bias, Penalties own) {
 void apply_tallies(bool is_bias, Penalties own) {
     barrier();
     uint touched = 0;
-    UNROLL for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0)
-                                                       << i;
+    UNROLL
+    for (uint i = 0; i < GROUP; i++) touched |= uint(slots[i * THREADS + thread()] != 0) << i;
     touched &= allowed;
     for (; touched != 0; touched &= touched - 1) {
         const uint which = findLSB(touched);
         float logit = 0;
-        UNROLL for (uint i = 0; i < GROUP; i++) logit =
-            mix(logit, element_of(F32, x, i), i == which);
+        UNROLL
+        for (uint i = 0; i < GROUP; i++) logit = mix(logit, element_of(F32, x, i), i == which);
         logit = adjusted(logit, slots[which * THREADS + thread()], is_bias, own);
-        UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] =
-            mix(x[i / 4][i % 4], BITS(logit), i == which);
+        UNROLL
+        for (uint i = 0; i < GROUP; i++)
+            x[i / 4][i % 4] = mix(x[i / 4][i % 4], BITS(logit), i == which);
     }
 }
 
@@ -122,7 +128,8 @@ void main() {
     if (TYPE == F32)
         v[2] = load_logits(logits, int(first + 8), int(vocab)),
         v[3] = load_logits(logits, int(first + 12), int(vocab));
-    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = BITS(element_of(TYPE, v, i));
+    UNROLL
+    for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] = BITS(element_of(TYPE, v, i));
     allowed = ~0U;
     if (p.mask != 0 && first < vocab)
         allowed = int_at(after(p.mask, row, 4L * p.mask_stride), first / 32) >> first % 32;
@@ -143,8 +150,9 @@ void main() {
 
     if (p.bias_count > 0) clear_slots(), tally_biases(), apply_tallies(true, own);
     if (p.capacity > 0 && is_valid) clear_slots(), tally_history(own), apply_tallies(false, own);
-    UNROLL for (uint i = 0; i < GROUP; i++) x[i / 4][i % 4] =
-        mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
+    UNROLL
+    for (uint i = 0; i < GROUP; i++)
+        x[i / 4][i % 4] = mix(MASK_BITS, x[i / 4][i % 4], has(allowed, 1 << i));
 
     const vec4 tile = summarize(F32, x, inverse, true, key);
     const uint64_t summary = after(p.summaries, row, adjusted_bytes(vocab, LANES));
@@ -154,7 +162,8 @@ void main() {
         store_vector(summary + tiles_offset(4 * vocab) + at, BITS(tile));
         store_vector(summary + summary_bytes(4 * vocab, LANES) + at, BITS(raw));
     }
-    UNROLL for (uint i = 0; i < GROUP; i += 4) {
+    UNROLL
+    for (uint i = 0; i < GROUP; i += 4) {
         if (first < vocab)
             store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i), x[i / 4]);
     }

@@ -1,9 +1,9 @@
 // Attention over one part of what a query sees, for up to QUERIES heads that share a KV head. It
 // goes a tile of positions at a time, in three steps:
 //
-//   scores   ROW_LANES threads share four keys, and each multiplies its octets of them by the
-//   queries weights  a warp for each query takes the tile's scores into the running softmax values
-//   a thread keeps one octet of each query's sum, for a slice of the positions
+//   scores   ROW_LANES threads share four keys, and each multiplies its octets by the queries
+//   weights  a warp for each query takes the tile's scores into the running softmax
+//   values   a thread keeps one octet of each query's sum, for a slice of the positions
 //
 // The stages each do a part of that. attention_finish.comp joins the parts.
 #version 460
@@ -90,7 +90,8 @@ void find_rows(uint first, uint end, uint side) {
     const uint position = first + thread();
     uint page = query.sequence, slot = position;
     bool is_seen = position >= query.first && position < end;
-    RARELY if (has(p.call, IS_RING)) slot %= p.capacity;
+    RARELY
+    if (has(p.call, IS_RING)) slot %= p.capacity;
     if (p.page_table != 0 && is_seen) {
         const uint entry = slot / p.page_slots;
         page = int_at(after(p.page_table, query.sequence, 4L * p.page_table_stride), entry);
@@ -112,7 +113,8 @@ uint64_t head_of(uint64_t array, int stride, int head_stride, uint head, uint by
 
 void load_queries() {
     const uint type = field(OPTIONS, Q_TYPE_FIELD);
-    ROLLED for (uint i = thread(); i < QUERIES * KEY_OCTETS; i += THREADS) {
+    ROLLED
+    for (uint i = thread(); i < QUERIES * KEY_OCTETS; i += THREADS) {
         const uint head = i / KEY_OCTETS, octet = i % KEY_OCTETS;
         const uint64_t row = head_of(p.q, p.q_stride, p.q_head_stride, head, bytes_of(type));
         const Octet q = decode(type, fetch_at(type, row, octet, head < heads ? 8 * KEY_OCTETS : 0));
@@ -140,16 +142,21 @@ float trade_half(float a, float b, uint distance) {
 float dots[THREAD_POSITIONS][QUERIES];
 
 void add_dots(Raw raw[THREAD_POSITIONS], uint octet) {
-    UNROLL for (uint h = 0; h < 2; h++) {
+    UNROLL
+    for (uint h = 0; h < 2; h++) {
         vec4 keys[THREAD_POSITIONS];
-        UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
+        UNROLL
+        for (uint i = 0; i < THREAD_POSITIONS; i++) {
             const Octet key = decode_cached(raw[i]);
             keys[i] = h == 0 ? key.low : key.high;
         }
-        UNROLL for (uint q = 0; q < QUERIES; q++) {
+        UNROLL
+        for (uint q = 0; q < QUERIES; q++) {
             const vec4 by = vectors[octet * (2 * QUERIES + 1) + 2 * q + h];
-            UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
-                UNROLL for (uint e = 0; e < 4; e++) dots[i][q] = fma(keys[i][e], by[e], dots[i][q]);
+            UNROLL
+            for (uint i = 0; i < THREAD_POSITIONS; i++) {
+                UNROLL
+                for (uint e = 0; e < 4; e++) dots[i][q] = fma(keys[i][e], by[e], dots[i][q]);
             }
         }
     }
@@ -168,20 +175,26 @@ float score_of(uint q) {
 void score_tile(uint first, uint side) {
     const uint member = thread() % ROW_LANES, base = thread() / ROW_LANES * THREAD_POSITIONS;
     const uint OCTETS = IN_FLIGHT / THREAD_POSITIONS;
-    UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
-        UNROLL for (uint q = 0; q < QUERIES; q++) dots[i][q] = 0;
+    UNROLL
+    for (uint i = 0; i < THREAD_POSITIONS; i++) {
+        UNROLL
+        for (uint q = 0; q < QUERIES; q++) dots[i][q] = 0;
     }
     const bool is_even = KEY_OCTETS % (OCTETS * ROW_LANES) == 0;
-    ROLLED for (uint start = 0; start < KEY_OCTETS; start += OCTETS * ROW_LANES) {
+    ROLLED
+    for (uint start = 0; start < KEY_OCTETS; start += OCTETS * ROW_LANES) {
         Raw raw[OCTETS][THREAD_POSITIONS];
-        UNROLL for (uint i = 0; i < THREAD_POSITIONS; i++) {
-            UNROLL for (uint o = 0; o < OCTETS; o++) {
+        UNROLL
+        for (uint i = 0; i < THREAD_POSITIONS; i++) {
+            UNROLL
+            for (uint o = 0; o < OCTETS; o++) {
                 const uint octet = start + o * ROW_LANES + member;
                 raw[o][i] =
                     fetch_cached(key_rows[base + i], is_even ? octet : min(octet, KEY_OCTETS - 1));
             }
         }
-        UNROLL for (uint o = 0; o < OCTETS; o++) {
+        UNROLL
+        for (uint o = 0; o < OCTETS; o++) {
             const uint octet = start + o * ROW_LANES + member;
             if (is_even || octet < KEY_OCTETS) add_dots(raw[o], octet);
         }
@@ -191,7 +204,8 @@ void score_tile(uint first, uint side) {
                             bvec4(key_rows[own] != zeros()));
     if (member >= THREAD_POSITIONS) return;
     if (STAGE == FUSED) weights[side][own] = scores;
-    UNROLL for (uint q = 0; q < QUERIES; q++) {
+    UNROLL
+    for (uint q = 0; q < QUERIES; q++) {
         if (STAGE == SCORES && q < heads && first + own < p.capacity)
             set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4),
                       first + own, scores[q]);
@@ -204,21 +218,24 @@ void weigh_tile(uint side) {
     const uint q = warp() % QUERIES, first = lane();
     float scores[TILE / LANES], own_top = tops[q];
     const float earlier_top = own_top;
-    UNROLL for (uint i = 0; i < TILE / LANES; i++) own_top =
-        max(own_top, scores[i] = weights[side][first + i * LANES][q]);
+    UNROLL
+    for (uint i = 0; i < TILE / LANES; i++)
+        own_top = max(own_top, scores[i] = weights[side][first + i * LANES][q]);
     const float top = value_of(warp_max(key_of(own_top))), against = mix(top, 0.0, is_masked(top));
     float sum = 0;
-    UNROLL for (uint i = 0; i < TILE / LANES; i++) sum += scores[i] =
-        exp_or_nan(scores[i] - against);
+    UNROLL
+    for (uint i = 0; i < TILE / LANES; i++) sum += scores[i] = exp_or_nan(scores[i] - against);
     sum = warp_sum(sum);
     if (warp() >= QUERIES) return;
-    UNROLL for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q] = scores[i];
+    UNROLL
+    for (uint i = 0; i < TILE / LANES; i++) weights[side][first + i * LANES][q] = scores[i];
     const float shrink = exp_or_nan(earlier_top - against);
     if (lane() == 0) tops[q] = top, totals[q] = fma(totals[q], shrink, sum), shrinks[q] = shrink;
 }
 
 void load_probabilities(uint first, uint end, uint side) {
-    UNROLL for (uint start = 0; start < QUERIES * TILE; start += THREADS) {
+    UNROLL
+    for (uint start = 0; start < QUERIES * TILE; start += THREADS) {
         const uint i = (start + thread()) % (QUERIES * TILE);
         const uint q = i / TILE, position = first + i % TILE;
         const bool is_seen = q < heads && position < end;
@@ -239,7 +256,8 @@ bool has_position(uint step) {
 }
 
 void fetch_values(uint first_step, uint side) {
-    UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+    UNROLL
+    for (uint i = 0; i < IN_FLIGHT; i++) {
         if (has_position(first_step + i))
             values[i] =
                 fetch_cached(value_rows[side][own_slice + (first_step + i) * SLICES], own_octet);
@@ -248,11 +266,13 @@ void fetch_values(uint first_step, uint side) {
 
 void add_value(Octet value, uint at, uint side) {
     const vec4 by = weights[side][at];
-    UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q]);
+    UNROLL
+    for (uint q = 0; q < QUERIES; q++) sums[q] = add_product(sums[q], value, by[q]);
 }
 
 void add_fetched(uint first_step, uint side) {
-    UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+    UNROLL
+    for (uint i = 0; i < IN_FLIGHT; i++) {
         if (has_position(first_step + i))
             add_value(decode_cached(values[i]), own_slice + (first_step + i) * SLICES, side);
     }
@@ -260,28 +280,32 @@ void add_fetched(uint first_step, uint side) {
 
 // The first values are already on their way.
 void add_values(uint side) {
-    UNROLL for (uint q = 0; q < QUERIES; q++) {
+    UNROLL
+    for (uint q = 0; q < QUERIES; q++) {
         if (STAGE == FUSED) sums[q] = times(sums[q], shrinks[q]);
     }
     add_fetched(0, side);
     if (IN_FLIGHT * SLICES >= TILE) return;
-    ROLLED for (uint step = IN_FLIGHT; step * SLICES < TILE; step += IN_FLIGHT)
-        fetch_values(step, side),
-        add_fetched(step, side);
+    ROLLED
+    for (uint step = IN_FLIGHT; step * SLICES < TILE; step += IN_FLIGHT)
+        fetch_values(step, side), add_fetched(step, side);
 }
 
 // Through shared memory, two queries at a time. Each round moves the next two to the front.
 void write_part(uint64_t first, uint head_bytes) {
-    ROLLED for (uint start = 0; start < heads; start += ROUND) {
+    ROLLED
+    for (uint start = 0; start < heads; start += ROUND) {
         if (start > 0) barrier();
-        UNROLL for (uint q = 0; q < QUERIES; q++) {
+        UNROLL
+        for (uint q = 0; q < QUERIES; q++) {
             if (q < ROUND)
                 vectors[2 * q * THREADS + thread()] = sums[q].low,
                                           vectors[(2 * q + 1) * THREADS + thread()] = sums[q].high;
             sums[q] = sums[(q + ROUND) % QUERIES];
         }
         barrier();
-        ROLLED for (uint i = thread(); i < 2 * ROUND * VALUE_OCTETS; i += THREADS) {
+        ROLLED
+        for (uint i = thread(); i < 2 * ROUND * VALUE_OCTETS; i += THREADS) {
             const uint plane = i / VALUE_OCTETS, octet = i % VALUE_OCTETS, q = start + plane / 2;
             vec4 sum = vec4(0);
             for (uint slice = 0; slice < SLICES; slice++)
@@ -320,13 +344,15 @@ void main() {
     if (part * length >= span) return;
     const uint start = query.first + part * length, end = min(start + length, query.end);
     own_octet = thread() % VALUE_OCTETS, own_slice = thread() / VALUE_OCTETS % SLICES;
-    UNROLL for (uint q = 0; q < QUERIES; q++) sums[q] = splat(0);
+    UNROLL
+    for (uint q = 0; q < QUERIES; q++) sums[q] = splat(0);
     if (thread() < QUERIES) tops[thread()] = STAGE == FUSED ? MASKED : 0, totals[thread()] = 0;
     find_rows(start, end, 0);
     if (STAGE == FUSED) load_queries();
     barrier();
 
-    ROLLED for (uint first = start, side = 0; first < end; first += TILE, side ^= 1) {
+    ROLLED
+    for (uint first = start, side = 0; first < end; first += TILE, side ^= 1) {
         if (STAGE == FUSED) score_tile(first, side);
         fetch_values(0, side);
         if (STAGE == APPLY) load_probabilities(first, end, side);

@@ -31,10 +31,12 @@ void main() {
 
     vec4 sum = vec4(0);
     float top = MASKED, total = 0;
-    ROLLED for (uint start = 0; start * each < tiles; start += IN_FLIGHT * SLICES) {
+    ROLLED
+    for (uint start = 0; start * each < tiles; start += IN_FLIGHT * SLICES) {
         vec2 state[IN_FLIGHT];
         vec4 own[IN_FLIGHT];
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint part = start + i * SLICES + thread() / VECTORS;
             state[i] = vec2(MASKED, 0), own[i] = vec4(0);
             if (part * each < tiles) {
@@ -43,11 +45,13 @@ void main() {
             }
         }
         const float earlier = top;
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) top = max(top, state[i].x);
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) top = max(top, state[i].x);
         top = value_of(warp_max(key_of(top)));
         const float shrink = exp_or_nan(earlier - against(top));
         sum *= shrink, total *= shrink;
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) {
             const float weight = exp_or_nan(state[i].x - against(top));
             sum = fma(own[i], vec4(weight), sum), total = fma(state[i].y, weight, total);
         }
@@ -61,10 +65,12 @@ void main() {
     const uint own = inner() * FINISH_COLUMNS + thread();
     if (thread() >= FINISH_COLUMNS || own >= p.dim) return;
     top = sink;
-    UNROLL for (uint i = 0; i < WARPS; i++) top = max(top, states[i].x);
+    UNROLL
+    for (uint i = 0; i < WARPS; i++) top = max(top, states[i].x);
     float result = 0;
     total = exp_or_nan(sink - against(top));
-    UNROLL for (uint i = 0; i < WARPS; i++) {
+    UNROLL
+    for (uint i = 0; i < WARPS; i++) {
         const float weight = exp_or_nan(states[i].x - against(top));
         result = fma(sums[i][thread() / 4][thread() % 4], weight, result),
         total = fma(states[i].y, weight, total);

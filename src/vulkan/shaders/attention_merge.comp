@@ -24,19 +24,22 @@ void main() {
     if (row >= p.rows || 8 * at >= p.dim) return;
     float top = MASKED;
     for (uint first = 0; first < p.parts; first += PARTS_IN_FLIGHT) {
-        UNROLL for (uint i = 0; i < PARTS_IN_FLIGHT; i++) top = max(top, lse_of(row, first + i));
+        UNROLL
+        for (uint i = 0; i < PARTS_IN_FLIGHT; i++) top = max(top, lse_of(row, first + i));
     }
     Octet sum = splat(0), run_sum = splat(0);
     float total = 0, run_total = 0;
     for (uint first = 0, counted = 0; first < p.parts; first += PARTS_IN_FLIGHT) {
         Raw raw[PARTS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < PARTS_IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < PARTS_IN_FLIGHT; i++) {
             raw[i] =
                 fetch_at(p.outs_type,
                          after(after(p.outs, row, p.outs_stride), first + i, p.outs_part_stride),
                          at, first + i < p.parts ? p.dim : 0);
         }
-        UNROLL for (uint i = 0; i < PARTS_IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < PARTS_IN_FLIGHT; i++) {
             const float lse = lse_of(row, first + i);
             if (is_masked(lse)) continue;
             const float weight = is_finite(lse) ? exp_or_nan(lse - top) : NAN;

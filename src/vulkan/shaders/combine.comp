@@ -37,13 +37,15 @@ void main() {
     for (uint first = 0; first < K; first += SLOTS_IN_FLIGHT) {
         Raw raw[SLOTS_IN_FLIGHT];
         float weights[SLOTS_IN_FLIGHT];
-        UNROLL for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
             const bool is_there = first + i < K;
             raw[i] = fetch_at(X_TYPE, after(outputs, first + i, p.slot_bytes), at,
                               is_there ? p.width : 0);
             weights[i] = is_there ? float_at(row_of(p.weights, p.weights_stride, 4), first + i) : 0;
         }
-        UNROLL for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < SLOTS_IN_FLIGHT; i++) {
             if (counts(first + i)) y = add_product(y, decode(X_TYPE, raw[i]), weights[i]);
         }
     }

@@ -120,7 +120,8 @@ uint64_t draw_in_rank_order(Filters filters, Scale filter_scale, Scale draw_scal
     // Top-k; top-p; the mass of what is left, unless the last answer was that; the draw.
     const bool needs_total =
         filters.filters_at_1 || (!has_top_p && least != 0) || !(has_top_k || has_top_p);
-    ROLLED for (uint question = 0; question < 4; question++) {
+    ROLLED
+    for (uint question = 0; question < 4; question++) {
         if (question == 1) low = max(low, least);
         if (question == 2) mass_scale = draw_scale;
         if (question == 0 ? !has_top_k : question == 1 ? !has_top_p : question == 2 && !needs_total)

@@ -81,8 +81,9 @@ bool is_tame(float x) { return magnitude(x) == 0 || magnitude(x) - power_bits(-6
 // The hardware's product, unless that may have flushed something.
 float exact_multiply(float a, float b) {
     const float product = a * b;
-    RARELY if (magnitude(product) - MIN_NORMAL_BITS > INFINITY_BITS - MIN_NORMAL_BITS &&
-               magnitude(a) != 0) return exact_fma(a, b, 0);
+    RARELY
+    if (magnitude(product) - MIN_NORMAL_BITS > INFINITY_BITS - MIN_NORMAL_BITS && magnitude(a) != 0)
+        return exact_fma(a, b, 0);
     return product;
 }
 
@@ -95,7 +96,8 @@ Number exact_log(float x) {
     const uint64_t z = top / bottom << 32 | (top % bottom << 32) / bottom,
                    square = high_product(z, z);
     uint64_t series = 0;
-    UNROLL for (uint n = 33; n > 1; n -= 2) series = high_product(series + ~0UL / n, square);
+    UNROLL
+    for (uint n = 33; n > 1; n -= 2) series = high_product(series + ~0UL / n, square);
     return Number(uint(-24 - m.exponent) * (LN_2_BITS >> 8) + (z + high_product(z, series) >> 7),
                   -56, SIGN);
 }

@@ -12,10 +12,12 @@ void main() {
     const uint STEP = THREADS * VECTOR_BYTES;
     const uint64_t first = after(thread() * VECTOR_BYTES, outer(), FLOOR_VECTORS * STEP);
     uvec4 v[FLOOR_VECTORS], folded = uvec4(0);
-    UNROLL for (uint i = 0; i < FLOOR_VECTORS; i++) {
+    UNROLL
+    for (uint i = 0; i < FLOOR_VECTORS; i++) {
         v[i] = first + i * STEP < p.bytes ? load_vector(p.from + first + i * STEP) : uvec4(0);
     }
-    UNROLL for (uint i = 0; i < FLOOR_VECTORS; i++) {
+    UNROLL
+    for (uint i = 0; i < FLOOR_VECTORS; i++) {
         if (COPIES && first + i * STEP < p.bytes) store_vector(p.to + first + i * STEP, v[i]);
         folded ^= v[i];
     }

@@ -63,7 +63,8 @@ vec2 cos_and_sin(uint phase) {
 
 // A token has room for four pairs for each thread of a team.
 void fill_turns(uint first_token) {
-    ROLLED for (uint i = thread(); i < 4 * THREADS >> HEADS_SHIFT; i += THREADS) {
+    ROLLED
+    for (uint i = thread(); i < 4 * THREADS >> HEADS_SHIFT; i += THREADS) {
         const uint token = first_token + (i >> TEAM_SHIFT + 2), pair = i & (4 << TEAM_SHIFT) - 1;
         if (pair >= PAIRS || token >= p.tokens) continue;
         const float frequency = float_at(p.frequencies, pair);
@@ -91,7 +92,8 @@ vec4 rotated(vec4 x, uint head, uint index) {
         cosine = cosines[turns + pair / 4], sine = sines[turns + pair / 4];
         partner = elements[head][other / 4 % 2][team + other / 8] * (is_second ? 1 : -1);
     } else {
-        UNROLL for (uint i = 0; i < 4; i++) {
+        UNROLL
+        for (uint i = 0; i < 4; i++) {
             const bool is_second = index + i >= PAIRS;
             const uint pair = min(is_second ? index + i - PAIRS : index + i, PAIRS - 1),
                        other = is_second ? pair : pair + PAIRS;
@@ -111,7 +113,8 @@ uint64_t head_of(uint64_t array, uint row, int stride, uint head, int head_strid
 // Of head 0 in a slot, or 0 if the cache has no such slot.
 uint64_t slot_address(int64_t slot, uint bytes) {
     uint page = uint(slot) / p.page_slots;
-    RARELY if (int(slot >> 32) > 0) page = uint(slot / p.page_slots);
+    RARELY
+    if (int(slot >> 32) > 0) page = uint(slot / p.page_slots);
     const uint64_t address = head_of(p.cache, page, p.page_stride, uint(slot) - page * p.page_slots,
                                      p.slot_stride, bytes);
     return uint64_t(slot) < uint64_t(p.pages) * p.page_slots ? address : 0;
@@ -139,7 +142,8 @@ void main() {
         ((inner() << HEADS_SHIFT) + (team_member(TOKEN_SHIFT) >> TEAM_SHIFT)) * HEADS;
     uint dims[HEADS]; // 0 for a head that is not there
     Raw raw[HEADS];
-    UNROLL for (uint h = 0; h < HEADS; h++) {
+    UNROLL
+    for (uint h = 0; h < HEADS; h++) {
         dims[h] = token < p.tokens && first_head + h < p.heads ? 8 * OCTETS : 0;
         raw[h] = fetch_at(
             FROM_TYPE,
@@ -156,10 +160,12 @@ void main() {
         Octet x[HEADS];
         x[0] = before_turning(raw[0], weight);
         if (HEADS > 1) x[HEADS - 1] = before_turning(raw[HEADS - 1], weight);
-        UNROLL for (uint h = 0; h < HEADS; h++) elements[h][0][thread()] = x[h].low,
-                                                elements[h][1][thread()] = x[h].high;
+        UNROLL
+        for (uint h = 0; h < HEADS; h++)
+            elements[h][0][thread()] = x[h].low, elements[h][1][thread()] = x[h].high;
         barrier();
-        UNROLL for (uint h = 0; h < HEADS; h++) {
+        UNROLL
+        for (uint h = 0; h < HEADS; h++) {
             if (PAIRS > 0)
                 x[h] = Octet(rotated(x[h].low, h, 8 * at), rotated(x[h].high, h, 8 * at + 4));
             raw[h] = round_to(FROM_TYPE, x[h], p.zero);

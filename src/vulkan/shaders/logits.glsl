@@ -13,7 +13,8 @@ uvec4 load_logits(uint64_t row, int first, int length) {
     const bool is_whole = first >= 0 && first + int(PER_VECTOR) <= length;
     if (is_whole && address % VECTOR_BYTES == 0) return load_vector(address);
     uvec4 v = uvec4(MASK_WORD);
-    ROLLED for (int i = min(length - first, int(PER_VECTOR)) - 1; i >= 0; i--) {
+    ROLLED
+    for (int i = min(length - first, int(PER_VECTOR)) - 1; i >= 0; i--) {
         uint bits = MASK_WORD;
         if (first + i >= 0) bits = load_bits(TYPE, address + i * BYTES);
         v = push_in(TYPE, v, bits);

@@ -56,7 +56,8 @@ void fetch_round(uint first_unit, uint units) {
     const uint end = vector_index(ceil_div(units, SIDE_BY_SIDE) * SIDE_BY_SIDE, 0, 0);
     const uint first = vector_index(first_unit, 0, 0) + thread();
     const uint64_t from = after(prepared_block(inner()), first, VECTOR_BYTES);
-    UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
+    UNROLL
+    for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
         if (i + thread() < ROUND_VECTORS && first + i < end)
             next_round[i / THREADS] = load_vector(from + i * VECTOR_BYTES);
     }
@@ -64,7 +65,8 @@ void fetch_round(uint first_unit, uint units) {
 
 void stage_round() {
     barrier();
-    UNROLL for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
+    UNROLL
+    for (uint i = 0; i < ROUND_VECTORS; i += THREADS) {
         if (i + thread() < ROUND_VECTORS) staged[i + thread()] = next_round[i / THREADS];
     }
     barrier();
@@ -79,8 +81,9 @@ int signed_dot(uint a, uint b, spirv_literal int format);
 int add_dot(int sum, uint a, uint b) { return sum + signed_dot(a, b, 0); }
 #else
 int add_dot(int sum, uint a, uint b) {
-    UNROLL for (int at = 0; at < 32; at += 8) sum +=
-        bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
+    UNROLL
+    for (int at = 0; at < 32; at += 8)
+        sum += bitfieldExtract(int(a), at, 8) * bitfieldExtract(int(b), at, 8);
     return sum;
 }
 #endif
@@ -96,10 +99,12 @@ void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
                         activations(unit, token, 2 * group + 1)};
     const float x_scale = FLOAT(about.x);
     const ivec2 x_sums = ivec2(bitfieldExtract(int(about.y), 0, 16), int(about.y) >> 16);
-    UNROLL for (uint row = 0; row < ROWS; row++) {
+    UNROLL
+    for (uint row = 0; row < ROWS; row++) {
         const Scales s = scales_of(w[row], 0);
         ivec2 dots = -int(ZERO) * (HAS_HALVES ? x_sums : ivec2(x_sums.x + x_sums.y, 0));
-        UNROLL for (uint quad = 0; quad < 8; quad++) {
+        UNROLL
+        for (uint quad = 0; quad < 8; quad++) {
             const uint h = HAS_HALVES ? quad / 4 : 0;
             dots[h] = add_dot(dots[h], codes_of(w[row], quad), x[quad / 4][quad % 4]);
         }
@@ -116,23 +121,31 @@ uint steps(uint count) { return TOKENS == 1 && !IS_SOFTWARE ? count : count + p.
 
 void add_quantized(Unit w[ROWS], uint unit) {
     for (uint group = 0; group < steps(2); group++) {
-        UNROLL for (uint token = 0; token < TOKENS; token++) {
-            RARELY if (has_token(token & ~1)) add_group(w, unit, group, token);
+        UNROLL
+        for (uint token = 0; token < TOKENS; token++) {
+            RARELY
+            if (has_token(token & ~1)) add_group(w, unit, group, token);
         }
-        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], false),
-            drop_sixteen(w[row], true);
+        UNROLL
+        for (uint row = 0; row < ROWS; row++)
+            drop_sixteen(w[row], false), drop_sixteen(w[row], true);
     }
 }
 
 // 16 weights of each row.
 void add_sixteen(Unit w[ROWS], uint unit, uint first) {
     vec4 weights[ROWS][4];
-    UNROLL for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], i % 4);
-    UNROLL for (uint token = 0; token < TOKENS; token++) {
-        RARELY if (has_token(token & ~1)) {
-            UNROLL for (uint quad = 0; quad < 4; quad++) {
+    UNROLL
+    for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], i % 4);
+    UNROLL
+    for (uint token = 0; token < TOKENS; token++) {
+        RARELY
+        if (has_token(token & ~1)) {
+            UNROLL
+            for (uint quad = 0; quad < 4; quad++) {
                 const vec4 x = FLOAT(activations(unit, token, first + quad));
-                UNROLL for (uint i = 0; i < 4 * ROWS; i++) {
+                UNROLL
+                for (uint i = 0; i < 4 * ROWS; i++) {
                     sums[token][i % ROWS] =
                         fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
                 }
@@ -144,7 +157,8 @@ void add_sixteen(Unit w[ROWS], uint unit, uint first) {
 void add_floats(Unit w[ROWS], uint unit) {
     for (uint step = 0; step < steps(UNIT / 16); step++) {
         add_sixteen(w, unit, 4 * step);
-        UNROLL for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], step % 2 == 1);
+        UNROLL
+        for (uint row = 0; row < ROWS; row++) drop_sixteen(w[row], step % 2 == 1);
     }
 }
 
@@ -162,7 +176,8 @@ uint sums_index(uint token, uint team, uint row) {
 
 float row_sum(uint first, float factor) {
     vec4 sum = FLOAT(staged[first]);
-    UNROLL for (uint i = 1; i < SLICES / 4; i++) sum += FLOAT(staged[first + i]);
+    UNROLL
+    for (uint i = 1; i < SLICES / 4; i++) sum += FLOAT(staged[first + i]);
     const float total = (sum.x + sum.y) + (sum.z + sum.w);
     return IS_QUANTIZED ? total : exact_multiply(total, factor);
 }
@@ -170,7 +185,8 @@ float row_sum(uint first, float factor) {
 // Threads take one output each.
 void write_outputs(uint gate_shift, float staged_factor) {
     const uint shift = findMSB(TEAMS * STRIP_ROWS) - gate_shift;
-    ROLLED for (uint i = thread(); i < TOKENS << shift; i += THREADS) {
+    ROLLED
+    for (uint i = thread(); i < TOKENS << shift; i += THREADS) {
         const uint own = i & (1 << shift) - 1, row = (outer() << shift) + own,
                    token = inner() * TOKENS + (i >> shift);
         if (row >= p.rows || token >= p.tokens) return;
@@ -179,13 +195,17 @@ void write_outputs(uint gate_shift, float staged_factor) {
         const float factor =
             IS_QUANTIZED || IS_STAGED ? staged_factor : float_at(p.prepared, token);
         float y = row_sum(first, factor);
-        RARELY if (p.bias != 0) y += float_at(p.bias, row);
-        RARELY if (p.gate != 0) {
+        RARELY
+        if (p.bias != 0) y += float_at(p.bias, row);
+        RARELY
+        if (p.gate != 0) {
             const float g = row_sum(first + sums_index(0, 1, 0), factor);
             y *= open_gate(p.gate_bias != 0 ? g + float_at(p.gate_bias, row) : g);
         }
-        RARELY if (p.residual != 0) y +=
-            load_float(p.y_type, after(after(p.residual, token, p.residual_stride), row, bytes));
+        RARELY
+        if (p.residual != 0)
+            y += load_float(p.y_type,
+                            after(after(p.residual, token, p.residual_stride), row, bytes));
         store_float(p.y_type, after(after(p.y, token, p.y_stride), row, bytes), y);
     }
 }
@@ -200,8 +220,9 @@ void main() {
     // A thread's next weights are always on their way, the first while the activations are
     // prepared.
     Unit w[ROWS], ahead[ROWS];
-    UNROLL for (uint i = 0; i < ROWS; i++) ahead[i] =
-        fetch_unit(strip, units, min(slice, units - 1), row + i * ROW_LANES);
+    UNROLL
+    for (uint i = 0; i < ROWS; i++)
+        ahead[i] = fetch_unit(strip, units, min(slice, units - 1), row + i * ROW_LANES);
     float factor = 1;
     if (IS_STAGED) {
         if (IS_QUANTIZED)
@@ -212,14 +233,18 @@ void main() {
     } else {
         fetch_round(0, units);
     }
-    UNROLL for (uint token = 0; token < TOKENS; token++) {
-        UNROLL for (uint i = 0; i < ROWS; i++) sums[token][i] = 0;
+    UNROLL
+    for (uint token = 0; token < TOKENS; token++) {
+        UNROLL
+        for (uint i = 0; i < ROWS; i++) sums[token][i] = 0;
     }
 
-    ROLLED for (uint first = 0; first < units; first += SLICES) {
+    ROLLED
+    for (uint first = 0; first < units; first += SLICES) {
         const uint unit = first + slice;
         if (!IS_STAGED) stage_round(), fetch_round(first + SLICES, units);
-        UNROLL for (uint i = 0; i < ROWS; i++) {
+        UNROLL
+        for (uint i = 0; i < ROWS; i++) {
             w[i] = ahead[i];
             if (unit + SLICES < units)
                 ahead[i] = fetch_unit(strip, units, unit + SLICES, row + i * ROW_LANES);
@@ -229,8 +254,10 @@ void main() {
     }
 
     barrier();
-    UNROLL for (uint token = 0; token < TOKENS; token++) {
-        UNROLL for (uint i = 0; i < ROWS; i++) {
+    UNROLL
+    for (uint token = 0; token < TOKENS; token++) {
+        UNROLL
+        for (uint i = 0; i < ROWS; i++) {
             staged[sums_index(token, thread() / TEAM, row + i * ROW_LANES) + slice / 4][slice % 4] =
                 BITS(sums[token][i]);
         }

@@ -35,7 +35,8 @@ uint octet_of(uint run, uint i) { return (run * NORM_OCTETS + i) * team + team_m
 uint runs() { return IS_HELD ? 1 : ceil_div(p.width, 8 * NORM_OCTETS * THREADS); }
 
 void load(uint run) {
-    UNROLL for (uint i = 0; i < NORM_OCTETS; i++) {
+    UNROLL
+    for (uint i = 0; i < NORM_OCTETS; i++) {
         const uint at = octet_of(run, i);
         held[i].x = fetch_at(X_TYPE, after(p.x, row, p.x_stride), at, width);
         if (HAS_RESIDUAL)
@@ -66,7 +67,8 @@ float inverse_of(bool of_sum, float x_inverse) {
     for (uint run = 0; run < runs(); run++) {
         if (!IS_HELD) load(run);
         float squares = lost;
-        UNROLL for (uint i = 0; i < NORM_OCTETS; i++) {
+        UNROLL
+        for (uint i = 0; i < NORM_OCTETS; i++) {
             squares += sum_of_squares(of_sum ? decode(RESIDUAL_TYPE, sum_of(held[i], x_inverse))
                                              : decode(X_TYPE, held[i].x));
         }

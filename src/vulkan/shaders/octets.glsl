@@ -29,7 +29,8 @@ uint largest_magnitude(Octet x) {
 }
 
 Octet lift(Octet x) {
-    UNROLL for (uint i = 0; i < 4; i++) x.low[i] = lift(x.low[i]), x.high[i] = lift(x.high[i]);
+    UNROLL
+    for (uint i = 0; i < 4; i++) x.low[i] = lift(x.low[i]), x.high[i] = lift(x.high[i]);
     return x;
 }
 
@@ -44,7 +45,8 @@ Raw fetch(uint type, uint64_t address, int count) {
         raw.low = load_vector(address);
         if (type == F32) raw.high = load_vector(address + VECTOR_BYTES);
     } else if (!has(FORM, IS_REGULAR)) {
-        ROLLED for (int i = min(count, 8) - 1; i >= 0; i--) {
+        ROLLED
+        for (int i = min(count, 8) - 1; i >= 0; i--) {
             const uint bits = load_bits(type, address + i * bytes_of(type));
             raw = Raw(push_in(type, raw.low, bits), uvec4(raw.low.w, raw.high.xyz));
         }
@@ -58,8 +60,10 @@ Octet decode_as(uint type, uvec4 v) {
 }
 
 Octet decode(uint type, Raw raw) {
-    RARELY if (type == F16) return decode_as(F16, raw.low);
-    RARELY if (type == BF16) return decode_as(BF16, raw.low);
+    RARELY
+    if (type == F16) return decode_as(F16, raw.low);
+    RARELY
+    if (type == BF16) return decode_as(BF16, raw.low);
     return Octet(FLOAT(raw.low), FLOAT(raw.high));
 }
 
@@ -70,8 +74,10 @@ Raw encode_as(uint type, Octet x) {
 }
 
 Raw encode(uint type, Octet x) {
-    RARELY if (type == F16) return encode_as(F16, x);
-    RARELY if (type == BF16) return encode_as(BF16, x);
+    RARELY
+    if (type == F16) return encode_as(F16, x);
+    RARELY
+    if (type == BF16) return encode_as(BF16, x);
     return Raw(stored_bits(x.low), stored_bits(x.high));
 }
 
@@ -88,7 +94,8 @@ void store(uint type, uint64_t address, int count, Raw raw) {
         store_vector(address, raw.low);
         if (type == F32) store_vector(address + VECTOR_BYTES, raw.high);
     } else if (!has(FORM, IS_REGULAR)) {
-        ROLLED for (int i = 0; i < min(count, 8); i++) {
+        ROLLED
+        for (int i = 0; i < min(count, 8); i++) {
             store_bits(type, address + i * bytes_of(type), raw.low.x);
             raw = Raw(shift_in(type, raw.low, raw.high.x), raw.high.yzww);
         }

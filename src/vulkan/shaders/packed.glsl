@@ -26,8 +26,9 @@ Unit fetch_unit(uint64_t strip, uint units, uint unit, uint row) {
     const uint64_t record = strip + unit * RECORD;
     Unit u;
     u.half_shift = row % 2 * 16;
-    UNROLL for (uint i = 0; i < LOW_BITS / 2; i++) u.low[i] =
-        load_vector(record + row * VECTOR_BYTES + i * PLANE);
+    UNROLL
+    for (uint i = 0; i < LOW_BITS / 2; i++)
+        u.low[i] = load_vector(record + row * VECTOR_BYTES + i * PLANE);
     const uint64_t high = record + row * 8 * HIGH_BITS + LOW_BITS / 2 * PLANE;
     if (HIGH_BITS == 1) u.high.xy = load_pair(high);
     if (HIGH_BITS == 2) u.high = load_vector(high);
@@ -110,8 +111,9 @@ vec4 weights_of(Unit u, uint quad) {
 // Moves the next 16 weights to the front, so that a loop can go through a unit in registers.
 void drop_sixteen(inout Unit u, bool ends_group) {
     const uint WORDS = SCALES == FLOATS ? 8 : LOW_BITS / 2;
-    UNROLL for (uint i = 0; i + WORDS < 2 * LOW_BITS; i++) u.low[i / 4][i % 4] =
-        u.low[(i + WORDS) / 4][(i + WORDS) % 4];
+    UNROLL
+    for (uint i = 0; i + WORDS < 2 * LOW_BITS; i++)
+        u.low[i / 4][i % 4] = u.low[(i + WORDS) / 4][(i + WORDS) % 4];
     if (HIGH_BITS == 1) u.high.x = ends_group ? u.high.y : u.high.x >> 4;
     if (HIGH_BITS == 2) u.high = u.high.yzww;
     if (HAS_HALVES) u.own.x >>= 8;

@@ -21,7 +21,8 @@ Quarter quantize(Octet x, bool is_stored) {
     uint scale_bits = mix(to_half(scale) & 0xffff, 0U, is_tiny);
     const bool is_broken = largest >= INFINITY_BITS || scale_bits >= 0x7c00;
     bool has_codes = !is_broken && !is_tiny;
-    RARELY if (is_stored && is_tiny) {
+    RARELY
+    if (is_stored && is_tiny) {
         // All is lifted by 2^32, after a subnormal scale is rounded as one.
         const float lifted = lift(FLOAT(largest));
         scale =
@@ -51,16 +52,18 @@ Quarter load_any_quarter(uint64_t row, uint index) {
     if (has(FORM, IS_REGULAR) || row % 2 == 0) return load_quarter(row, index);
     const uint64_t block = row + index / 4 * BLOCK_BYTES;
     uint64_t codes = 0;
-    ROLLED for (uint i = 0; i < 8; i++) codes |=
-        uint64_t(load_byte(block + (2 + index % 4 * 8 + i))) << 8 * i;
+    ROLLED
+    for (uint i = 0; i < 8; i++)
+        codes |= uint64_t(load_byte(block + (2 + index % 4 * 8 + i))) << 8 * i;
     return Quarter(unpackUint2x32(codes), load_byte(block) | load_byte(block + 1) << 8);
 }
 
 void store_quarter(uint64_t row, uint index, Quarter q) {
     const uint64_t block = row + index / 4 * BLOCK_BYTES, codes = block + (2 + index % 4 * 8);
-    RARELY if (!has(FORM, IS_REGULAR) && row % 2 != 0) {
-        ROLLED for (uint i = 0; i < 8; i++)
-            store_byte(codes + i, uint(packUint2x32(q.codes) >> 8 * i));
+    RARELY
+    if (!has(FORM, IS_REGULAR) && row % 2 != 0) {
+        ROLLED
+        for (uint i = 0; i < 8; i++) store_byte(codes + i, uint(packUint2x32(q.codes) >> 8 * i));
         if (index % 4 < 2) store_byte(block + index % 4, q.scale >> 8 * (index % 4));
         return;
     }

@@ -19,7 +19,8 @@ void main() {
     if (row >= p.rows) return;
     const uint first = inner() * team * OCTETS + team_member(p.team_shift);
     Raw raw[OCTETS];
-    UNROLL for (uint i = 0; i < OCTETS; i++) {
+    UNROLL
+    for (uint i = 0; i < OCTETS; i++) {
         raw[i] = fetch_at(TYPE, after(p.from, row, p.from_stride), first + i * team, p.width);
     }
     const uint64_t to = after(p.to, row, p.to_stride);

@@ -11,7 +11,8 @@ struct Query {
 bool find_query(uint number, out Query query) {
     const uint most = field(p.call, TOKENS_FIELD);
     query.sequence = number;
-    RARELY if (most > 1) query.sequence /= most;
+    RARELY
+    if (most > 1) query.sequence /= most;
     if (query.sequence >= field(p.call, BATCH_FIELD)) return false;
     uint length = p.lengths != 0 ? max(int_at(p.lengths, query.sequence), 0) : p.capacity;
     if (!has(p.call, IS_RING)) length = min(length, p.capacity);

@@ -75,7 +75,8 @@ shared uvec2 tops_of_warps[WARPS];
 
 float top_of_tiles(uint64_t first, out bool is_whole) {
     uint key = MASK_KEY, broken = 0;
-    ROLLED for (uint i = thread(); i < tiles; i += THREADS) {
+    ROLLED
+    for (uint i = thread(); i < tiles; i += THREADS) {
         const vec2 tile = FLOAT(load_pair(first + i * VECTOR_BYTES));
         key = max(key, key_of_number(BITS(tile.x))), broken = max(broken, magnitude(tile.y));
     }
@@ -83,8 +84,8 @@ float top_of_tiles(uint64_t first, out bool is_whole) {
     if (lane() == 0) tops_of_warps[warp()] = uvec2(key, broken);
     barrier();
     uvec2 all = uvec2(0);
-    UNROLL for (uint i = 0; i < WARPS; i += LANES) all =
-        max(all, tops_of_warps[(i + lane()) % WARPS]);
+    UNROLL
+    for (uint i = 0; i < WARPS; i += LANES) all = max(all, tops_of_warps[(i + lane()) % WARPS]);
     barrier();
     is_whole = agreed(warp_max(all.y)) < INFINITY_BITS;
     return value_of(agreed(warp_max(all.x)));
@@ -96,8 +97,9 @@ uint64_t mass_of_tile(vec4 tile, bool at_1, Scale scale) {
 
 uint64_t mass_of_tiles(uint64_t first, bool at_1, Scale scale) {
     uint64_t mass = 0;
-    ROLLED for (uint i = thread(); i < tiles; i += THREADS) mass +=
-        mass_of_tile(tile_at(first, i), at_1, scale);
+    ROLLED
+    for (uint i = thread(); i < tiles; i += THREADS)
+        mass += mass_of_tile(tile_at(first, i), at_1, scale);
     return agreed(team_sum(mass, THREADS));
 }
 
@@ -129,7 +131,8 @@ Amount scan(Amount own) {
     if (lane() == 0) of_warps[warp()] = own;
     barrier();
     Amount earlier = NOTHING;
-    UNROLL for (uint i = 0; i < WARPS; i += LANES) {
+    UNROLL
+    for (uint i = 0; i < WARPS; i += LANES) {
         if (i + lane() < warp()) earlier = plus(earlier, of_warps[i + lane()]);
     }
     return plus(before, Amount(warp_sum(earlier.count), WITH_MASS ? warp_sum(earlier.mass) : 0));
@@ -198,7 +201,8 @@ void pass_over_maxima(Range range, uint shift, uint goal) {
         const uint key = max_of(keys);
         best_end = mix(best_end, first + 4, key > best), best = max(best, key);
         if (takes_one || key < key_in(range.low)) continue;
-        UNROLL for (uint i = 0; i < 4; i++) {
+        UNROLL
+        for (uint i = 0; i < 4; i++) {
             const uint64_t rank = rank_of_run(takes_fours ? key : keys[i], first + i + 1);
             if ((i == 3 || !takes_fours) && is_within(rank, range)) tally(rank, range, shift);
         }
@@ -217,8 +221,9 @@ void list_groups(uint64_t low) {
         const uvec4 keys = load_vector(summary + 4 * first);
         if (max_of(keys) < key_in(low)) continue;
         uint wanted = 0;
-        UNROLL for (uint i = 0; i < 4; i++) wanted |=
-            uint(rank_of(keys[i], (first + i) * GROUP) >= low) << i;
+        UNROLL
+        for (uint i = 0; i < 4; i++)
+            wanted |= uint(rank_of(keys[i], (first + i) * GROUP) >= low) << i;
         for (uint place = atomicAdd(listed_count, bitCount(wanted));
              wanted != 0 && place < MAX_LISTED; wanted &= wanted - 1)
             listed[place++] = first + findLSB(wanted);
@@ -239,14 +244,16 @@ uvec4 load_tokens(uint first) {
 // them.
 void visit(uvec4 v, uint first, Range range, uint shift, bool keeps) {
     uint keys[8], wanted = 0;
-    UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
+    UNROLL
+    for (uint i = 0; i < PER_VECTOR; i++) {
         keys[i] = WITH_MASS ? key_of_number(BITS(element(v, i))) : key_of(element(v, i));
         wanted |= uint(keys[i] - key_in(range.low) <= key_in(range.high) - key_in(range.low)) << i;
     }
     for (; wanted != 0; wanted &= wanted - 1) {
         const uint which = findLSB(wanted);
         uint key = keys[0];
-        UNROLL for (uint i = 1; i < PER_VECTOR; i++) key = mix(key, keys[i], i == which);
+        UNROLL
+        for (uint i = 1; i < PER_VECTOR; i++) key = mix(key, keys[i], i == which);
         const uint64_t rank = rank_of(key, first + which);
         if (first + which >= vocab || !is_within(rank, range)) continue;
         if (keeps)
@@ -260,16 +267,19 @@ void pass_over_tokens(Range range, uint shift, bool keeps) {
     const uint IN_FLIGHT = 2;
     const bool is_listed = list_count <= MAX_LISTED;
     const uint count = (is_listed ? list_count : groups) * GROUP_VECTORS;
-    ROLLED for (uint start = thread(); start < count; start += IN_FLIGHT * THREADS) {
+    ROLLED
+    for (uint start = thread(); start < count; start += IN_FLIGHT * THREADS) {
         uvec4 v[IN_FLIGHT];
         uint firsts[IN_FLIGHT];
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) {
             const uint at = min(start + i * THREADS, count - 1), place = at / GROUP_VECTORS;
             firsts[i] =
                 (is_listed ? listed[place] : place) * GROUP + at % GROUP_VECTORS * PER_VECTOR;
             v[i] = load_tokens(firsts[i]);
         }
-        UNROLL for (uint i = 0; i < IN_FLIGHT; i++) {
+        UNROLL
+        for (uint i = 0; i < IN_FLIGHT; i++) {
             if (start + i * THREADS < count) visit(v[i], firsts[i], range, shift, keeps);
         }
     }
@@ -368,7 +378,8 @@ void sort_gathered(uint count) {
         const uint64_t rank = gathered(own);
         uint betters = 0;
         for (uint start = 0; start < count && own < count; start += 8 * sharers) {
-            UNROLL for (uint i = 0; i < 8; i++) {
+            UNROLL
+            for (uint i = 0; i < 8; i++) {
                 const uint other = start + i * sharers + thread() % sharers;
                 betters += uint(other < count) & uint(gathered(other) > rank);
             }

@@ -37,7 +37,8 @@ float log1p_over(float e) {
     const float r = reciprocal(2 + e), z = e * r * (e * r);
     const float TERMS[] = {1.0, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11, 1.0 / 13};
     float sum = 1.0 / 15;
-    UNROLL for (int n = 6; n >= 0; n--) sum = fma(sum, z, TERMS[n]);
+    UNROLL
+    for (int n = 6; n >= 0; n--) sum = fma(sum, z, TERMS[n]);
     return 2 * r * sum;
 }
 
@@ -67,7 +68,8 @@ float plain_score(float logit) {
 void keep_best_groups() {
     const uint experts = warp() * ROOM, size = EXPERTS / p.groups;
     const bool sums_scores = has(OPTIONS, SUMS_TWO) && !has(OPTIONS, HAS_BIAS);
-    UNROLL for (uint i = 0; i < SLOTS; i++) {
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) {
         ranked[experts + expert_of(i)] = sums_scores ? key_of(plain_score(logits[i])) : keys[i];
     }
     wait_for_warp();
@@ -102,14 +104,16 @@ void keep_best_groups() {
     }
     wait_for_warp();
     const uint inverse = ceil_div(1 << 20, size); // exact for up to 1024 experts
-    UNROLL for (uint i = 0; i < SLOTS; i++) {
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) {
         keys[i] = mix(OUT, keys[i], ranked[experts + (expert_of(i) * inverse >> 20) * size] == OUT);
     }
 }
 
 uint lane_best() {
     uint own = OUT;
-    UNROLL for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) own = max(own, keys[i]);
     return own;
 }
 
@@ -117,11 +121,12 @@ void choose_in_turn() {
     for (uint place = 0; place < K; place++) {
         const uint own = lane_best();
         uint slot = SLOTS - 1;
-        UNROLL for (uint i = 2; i <= SLOTS; i++) slot =
-            mix(slot, SLOTS - i, keys[SLOTS - i] == own);
+        UNROLL
+        for (uint i = 2; i <= SLOTS; i++) slot = mix(slot, SLOTS - i, keys[SLOTS - i] == own);
         slot = mix(SLOTS, slot, findLSB(warp_ballot(own == warp_max(own))) == lane());
         if (slot < SLOTS) choices[warp()][place] = uvec2(own, expert_of(slot));
-        UNROLL for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
+        UNROLL
+        for (uint i = 0; i < SLOTS; i++) keys[i] = mix(keys[i], OUT, slot == i);
     }
 }
 
@@ -132,19 +137,22 @@ bool choose_above_cut() {
     lane_bests[warp()][lane() / 4][lane() % 4] = own;
     wait_for_warp();
     uvec4 above = uvec4(0);
-    UNROLL for (uint i = 0; i < LANES / 4; i++) above +=
-        uvec4(greaterThan(lane_bests[warp()][i], uvec4(own)));
+    UNROLL
+    for (uint i = 0; i < LANES / 4; i++)
+        above += uvec4(greaterThan(lane_bests[warp()][i], uvec4(own)));
     const uint cut =
         max(~warp_max(mix(0U, ~own, above.x + above.y + above.z + above.w < K)), MASK_KEY);
 
     uint own_count = 0;
-    UNROLL for (uint i = 0; i < SLOTS; i++) own_count += uint(keys[i] >= cut);
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) own_count += uint(keys[i] >= cut);
     // Ballots add up counts of two bits. A lane with more makes the total too large.
     const uint ones = warp_ballot(has(own_count, 1)), twos = warp_ballot(has(own_count, 2)),
                earlier = (1 << lane()) - 1;
     const uint count = warp_ballot(own_count > 3) != 0 ? ~0U : bitCount(ones) + 2 * bitCount(twos);
     uint place = bitCount(ones & earlier) + 2 * bitCount(twos & earlier);
-    UNROLL for (uint i = 0; i < SLOTS; i++) {
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) {
         if (keys[i] >= cut) candidates[warp()][place++ % LANES] = uvec2(keys[i], expert_of(i));
     }
     wait_for_warp();
@@ -152,7 +160,8 @@ bool choose_above_cut() {
     const uvec2 candidate = candidates[warp()][lane()];
     uint betters = 0;
     for (uint start = 0; start < count; start += 8) {
-        UNROLL for (uint i = 0; i < 8; i++) {
+        UNROLL
+        for (uint i = 0; i < 8; i++) {
             // They lie in the order of their experts, so an earlier one wins a tie.
             betters += uint(start + i < count) & uint(candidates[warp()][start + i].x >
                                                       candidate.x - uint(start + i < lane()));
@@ -170,12 +179,14 @@ void main() {
     const uint64_t row = after(p.logits, token, p.stride);
     float biases[SLOTS];
     uint best = OUT;
-    UNROLL for (uint i = 0; i < SLOTS; i++) {
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) {
         const uint expert = min(expert_of(i), EXPERTS - 1);
         keys[i] = load_bits(TYPE, row + expert * bytes_of(TYPE));
         if (has(OPTIONS, HAS_BIAS)) biases[i] = float_at(p.bias, expert);
     }
-    UNROLL for (uint i = 0; i < SLOTS; i++) {
+    UNROLL
+    for (uint i = 0; i < SLOTS; i++) {
         const bool is_there = expert_of(i) < EXPERTS;
         logits[i] = mix(MASKED, TYPE == F32 ? FLOAT(keys[i]) : widen(TYPE, keys[i]).x, is_there);
         keys[i] = mix(OUT, key_of(logits[i]), is_there);
@@ -186,11 +197,13 @@ void main() {
     top = best == MASK_KEY ? 0 : value_of(best), inverse_total = 1;
     if (SCORE == SOFTMAX && (has(OPTIONS, HAS_BIAS | HAS_GROUPS) || !has(OPTIONS, RENORMALIZES))) {
         float sum = 0;
-        UNROLL for (uint i = 0; i < SLOTS; i++) sum += exp2((logits[i] - top) * LOG2_E);
+        UNROLL
+        for (uint i = 0; i < SLOTS; i++) sum += exp2((logits[i] - top) * LOG2_E);
         inverse_total = mix(reciprocal(max(warp_sum(sum), 1)), NAN, is_broken);
     }
     if (has(OPTIONS, HAS_BIAS)) {
-        UNROLL for (uint i = 0; i < SLOTS; i++) {
+        UNROLL
+        for (uint i = 0; i < SLOTS; i++) {
             const float score = mix(plain_score(logits[i]), NAN, is_nan(inverse_total));
             keys[i] = mix(OUT, key_of(score + biases[i]), expert_of(i) < EXPERTS);
         }
@@ -205,7 +218,8 @@ void main() {
     uint chosen[HELD];
     Score scores[HELD];
     uint highest = MASK_KEY;
-    UNROLL for (uint h = 0; h < HELD; h++) {
+    UNROLL
+    for (uint h = 0; h < HELD; h++) {
         chosen[h] = choices[warp()][h * LANES + lane()].y;
         float logit =
             h * LANES + lane() < K ? value_of(choices[warp()][h * LANES + lane()].x) : MASKED;
@@ -218,9 +232,11 @@ void main() {
                           : SCORE == SOFTMAX         ? top
                                                      : 0;
     float weights[HELD], sum = 0;
-    UNROLL for (uint h = 0; h < HELD; h++) sum += weights[h] = value_of(scores[h], against);
+    UNROLL
+    for (uint h = 0; h < HELD; h++) sum += weights[h] = value_of(scores[h], against);
     const float factor = has(OPTIONS, RENORMALIZES) ? inverse_of_sum(warp_sum(sum)) : 1;
-    UNROLL for (uint h = 0; h < HELD; h++) {
+    UNROLL
+    for (uint h = 0; h < HELD; h++) {
         const uint place = h * LANES + lane();
         if (place >= K || number >= p.tokens) return;
         float weight = is_broken ? NAN : weights[h] * factor * p.scale;

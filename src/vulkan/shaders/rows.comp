@@ -28,8 +28,9 @@ Unit fetch_octet(uint64_t strip, uint units, uint unit, uint row, uint octet) {
     const uint64_t first = strip + unit * RECORD + row * VECTOR_BYTES;
     if (SCALES == FLOATS) {
         const uint vectors = ZERO == F32 ? 2 : 1;
-        UNROLL for (uint i = 0; i < vectors; i++) u.low[i] =
-            load_vector(first + (octet * vectors + i) * PLANE);
+        UNROLL
+        for (uint i = 0; i < vectors; i++)
+            u.low[i] = load_vector(first + (octet * vectors + i) * PLANE);
         return u;
     }
     const uint word = octet * LOW_BITS / 4;
@@ -53,14 +54,17 @@ void main() {
     const uint units = ceil_div(p.width, UNIT), row = id < p.rows ? uint(id) : 0, OCTETS = UNIT / 8;
     const uint64_t strip = strip_at(p.matrix, row / STRIP_ROWS, units);
     Unit held[ROWS_OCTETS];
-    UNROLL for (uint i = 0; i < ROWS_OCTETS; i++) {
+    UNROLL
+    for (uint i = 0; i < ROWS_OCTETS; i++) {
         const uint at = min(first + (i << p.team_shift), units * OCTETS - 1);
         held[i] = fetch_octet(strip, units, at / OCTETS, row % STRIP_ROWS, at % OCTETS);
     }
-    UNROLL for (uint i = 0; i < ROWS_OCTETS; i++) {
+    UNROLL
+    for (uint i = 0; i < ROWS_OCTETS; i++) {
         Octet x = Octet(weights_of(held[i], 0), weights_of(held[i], 1));
         if (p.scale != 1) {
-            ROLLED for (uint e = 0; e < 8; e++) {
+            ROLLED
+            for (uint e = 0; e < 8; e++) {
                 x = Octet(vec4(x.low.yzw, x.high.x),
                           vec4(x.high.yzw, exact_multiply(x.low.x, p.scale)));
             }

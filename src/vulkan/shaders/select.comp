@@ -21,7 +21,8 @@ void select_best() {
     range = from_the_top(range.low);
     list_groups(range.low);
     uint count = gather(range);
-    RARELY if (count > MAX_GATHERED) {
+    RARELY
+    if (count > MAX_GATHERED) {
         search(true, range, Amount(p.k, 0), 1, MAX_GATHERED);
         count = gather(from_the_top(range.low));
     }
@@ -45,12 +46,14 @@ void main() {
     }
     if (p.renormalizes != 0) {
         uint64_t kept = 0;
-        ROLLED for (uint i = thread(); i < p.k; i += THREADS) kept +=
-            to_mass(weight_of(scale, logit_of(gathered(i))));
+        ROLLED
+        for (uint i = thread(); i < p.k; i += THREADS)
+            kept += to_mass(weight_of(scale, logit_of(gathered(i))));
         kept = team_sum(kept, THREADS);
         if (!is_nan(sum)) sum = to_sum(kept);
     }
-    ROLLED for (uint i = thread(); i < p.k; i += THREADS) {
+    ROLLED
+    for (uint i = thread(); i < p.k; i += THREADS) {
         const uint64_t rank = gathered(i);
         const uint at = row * p.k + i, index = index_of(rank);
         set_int(p.indices, at, int(index));

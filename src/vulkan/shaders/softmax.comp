@@ -31,8 +31,10 @@ const float COARSE = 2, FINE = 3.0 / (1 << 23);
 
 uint64_t sum_weights(Scale scale, bool lifts) {
     uint coarse = 0, fine = 0;
-    UNROLL for (uint v = 0; v < VECTORS; v++) {
-        UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
+    UNROLL
+    for (uint v = 0; v < VECTORS; v++) {
+        UNROLL
+        for (uint i = 0; i < PER_VECTOR; i++) {
             const float x = element(held[v] ^ p.zero, i), e = weight(scale, lifts ? lift(x) : x);
             const float rounded = e + COARSE;
             coarse += BITS(rounded), fine += BITS(e - (rounded - COARSE) + FINE);
@@ -44,14 +46,19 @@ uint64_t sum_weights(Scale scale, bool lifts) {
 
 Totals measure(float inverse_temperature) {
     Extremes seen = NO_EXTREMES;
-    UNROLL for (uint v = 0; v < VECTORS; v++) {
-        UNROLL for (uint i = 0; i < PER_VECTOR; i++) note(seen, element(held[v], i));
+    UNROLL
+    for (uint v = 0; v < VECTORS; v++) {
+        UNROLL
+        for (uint i = 0; i < PER_VECTOR; i++) note(seen, element(held[v], i));
     }
     const uint key = team_max(is_broken(seen) ? BROKEN_KEY : top_key(seen), TEAM);
     const Scale scale = scale_of(value_of(key), inverse_temperature);
     uint64_t sum;
-    RARELY if (scale.lifts) sum = sum_weights(scale, true);
-    else sum = sum_weights(scale, false);
+    RARELY
+    if (scale.lifts)
+        sum = sum_weights(scale, true);
+    else
+        sum = sum_weights(scale, false);
     sum = team_sum(sum, TEAM);
     return key == BROKEN_KEY ? Totals(0, NAN)
                              : Totals(value_of(key), float(sum) * power_of_two(-45));
@@ -77,7 +84,8 @@ void store(uint64_t row, int index, int width, uvec4 v) {
         store_vector(address, v);
         return;
     }
-    ROLLED for (int i = 0; i < min(width - index, int(PER_VECTOR)); i++, v = shift_in(TYPE, v, 0)) {
+    ROLLED
+    for (int i = 0; i < min(width - index, int(PER_VECTOR)); i++, v = shift_in(TYPE, v, 0)) {
         if (index + i >= 0) store_bits(TYPE, address + i * BYTES, v.x);
     }
 }
@@ -93,16 +101,19 @@ float normalized(Scale scale, float x, float inverse_sum) {
 
 void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
     const float divisor = as_log ? log_of_sum(sum) : reciprocal(sum);
-    UNROLL for (uint v = 0; v < VECTORS; v++) {
+    UNROLL
+    for (uint v = 0; v < VECTORS; v++) {
         float y[8];
-        UNROLL for (uint i = 0; i < PER_VECTOR; i++) {
+        UNROLL
+        for (uint i = 0; i < PER_VECTOR; i++) {
             // An XOR with a zero that the compiler cannot see keeps it from holding on to the
             // unpacked elements, which would not fit the registers.
             const float x = element(held[v] ^ 2 * p.zero, i);
             y[i] = as_log ? exponent(scale, x) - divisor : normalized(scale, x, divisor);
         }
         uvec4 bits;
-        UNROLL for (uint w = 0; w < 4; w++) {
+        UNROLL
+        for (uint w = 0; w < 4; w++) {
             bits[w] = TYPE == F32 ? BITS(y[w]) : narrow(TYPE, vec2(y[2 * w], y[2 * w + 1]));
         }
         store(row, index_of(v), width, bits);
@@ -134,7 +145,8 @@ void load_tile(uint row, uint tile, bool is_there) {
     length = width = is_there ? int(min(p.tile_width, p.width - start)) : 0;
     if (p.lengths != 0) length = clamp(max(int_at(p.lengths, row), 0) - int(start), 0, width);
     first = int(thread() % TEAM * PER_VECTOR - uint(to) % VECTOR_BYTES / BYTES);
-    UNROLL for (uint v = 0; v < VECTORS; v++) held[v] = load_logits(from, index_of(v), length);
+    UNROLL
+    for (uint v = 0; v < VECTORS; v++) held[v] = load_logits(from, index_of(v), length);
 }
 
 void write_tile(Totals whole, float temperature) {

@@ -27,17 +27,21 @@ void main() {
     uvec4 v[VECTORS], beyond;
     if (first >= 0 && first + GROUP + (skew != 0 ? PER_VECTOR : 0) <= p.vocab) {
         const uint64_t start = logits + uint(first) * BYTES;
-        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] = load_vector(start + i * VECTOR_BYTES);
+        UNROLL
+        for (uint i = 0; i < VECTORS; i++) v[i] = load_vector(start + i * VECTOR_BYTES);
         if (skew != 0) beyond = load_vector(start + GROUP_BYTES);
     } else {
-        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] =
-            load_logits(logits, first + int(i * PER_VECTOR), int(p.vocab));
+        UNROLL
+        for (uint i = 0; i < VECTORS; i++)
+            v[i] = load_logits(logits, first + int(i * PER_VECTOR), int(p.vocab));
         if (skew != 0) beyond = load_logits(logits, first + int(GROUP), int(p.vocab));
     }
     const float inverse = inverse_of(FLOAT(setting(p.temperature, p.has_temperatures != 0, row)));
-    RARELY if (skew != 0) {
-        UNROLL for (uint i = 0; i < VECTORS; i++) v[i] =
-            shifted(v[i], i + 1 < VECTORS ? v[(i + 1) % VECTORS] : beyond, skew);
+    RARELY
+    if (skew != 0) {
+        UNROLL
+        for (uint i = 0; i < VECTORS; i++)
+            v[i] = shifted(v[i], i + 1 < VECTORS ? v[(i + 1) % VECTORS] : beyond, skew);
     }
     uint key;
     const vec4 tile = summarize(TYPE, v, inverse, ALSO_AT_1, key);

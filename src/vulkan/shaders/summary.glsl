@@ -9,7 +9,8 @@ float element_of(uint type, uvec4 v[VECTORS], uint i) {
 
 float sum_weights(uint type, uvec4 v[VECTORS], Scale scale, bool lifts) {
     vec4 sums[2] = {vec4(0), vec4(0)};
-    UNROLL for (uint i = 0; i < count_of(type); i++) {
+    UNROLL
+    for (uint i = 0; i < count_of(type); i++) {
         const float x = element_of(type, v, i), term = weight(scale, lifts ? lift(x) : x);
         sums[i / 4 % 2][i % 4] = i < 8 ? term : sums[i / 4 % 2][i % 4] + term;
     }
@@ -21,21 +22,27 @@ float sum_weights(uint type, uvec4 v[VECTORS], Scale scale, bool lifts) {
 vec4 summarize(uint type, uvec4 v[VECTORS], float inverse_temperature, bool also_at_1,
                out uint key) {
     Extremes seen = NO_EXTREMES;
-    UNROLL for (uint i = 0; i < count_of(type); i++) note(seen, element_of(type, v, i));
+    UNROLL
+    for (uint i = 0; i < count_of(type); i++) note(seen, element_of(type, v, i));
     key = top_key(seen);
-    RARELY if (is_broken(seen)) {
+    RARELY
+    if (is_broken(seen)) {
         key = MASK_KEY;
-        UNROLL for (uint i = 0; i < count_of(type); i++) key =
-            max(key, key_of(element_of(type, v, i)));
+        UNROLL
+        for (uint i = 0; i < count_of(type); i++) key = max(key, key_of(element_of(type, v, i)));
     }
     const uint tile_key = warp_max(key);
     // No key is 0. But the compiler cannot know, so it unpacks again, and needs half the registers.
-    UNROLL for (uint i = 0; i < VECTORS; i++) v[i] ^= type == F32 ? 0 : uint(tile_key == 0);
+    UNROLL
+    for (uint i = 0; i < VECTORS; i++) v[i] ^= type == F32 ? 0 : uint(tile_key == 0);
     const float top = value_of(tile_key);
     const Scale scale = scale_of(top, inverse_temperature);
     float sum;
-    RARELY if (scale.lifts) sum = sum_weights(type, v, scale, true);
-    else sum = sum_weights(type, v, scale, false);
+    RARELY
+    if (scale.lifts)
+        sum = sum_weights(type, v, scale, true);
+    else
+        sum = sum_weights(type, v, scale, false);
     return vec4(top, warp_sum(mix(sum, NAN, is_broken(seen))),
                 also_at_1 ? warp_sum(sum_weights(type, v, scale_of(top, 1), false)) : 0, 0);
 }

@@ -28,7 +28,8 @@ uint64_t trade(uint64_t value, uint distance) {
         barrier();                                                                                 \
         const uint warps = size / LANES, first = warp() & ~(warps - 1);                            \
         value = name##_##type##_of_warps[first + (lane() & (warps - 1))];                          \
-        UNROLL for (uint i = LANES; i < WARPS; i += LANES) {                                       \
+        UNROLL                                                                                     \
+        for (uint i = LANES; i < WARPS; i += LANES) {                                              \
             if (i < warps) value = combine(value, name##_##type##_of_warps[first + i + lane()]);   \
         }                                                                                          \
         barrier();                                                                                 \
