@@ -48,8 +48,8 @@ static tks_score_function value_as_score(const arguments *args) {
 }
 
 static tks_group_score value_as_group_score(const arguments *args) {
-    if (value_is(args, "max")) return TKS_GROUP_MAX;
-    if (value_is(args, "top2_sum")) return TKS_GROUP_TOP2_SUM;
+    if (value_is(args, "max")) return TKS_GROUP_SCORE_MAX;
+    if (value_is(args, "top2_sum")) return TKS_GROUP_SCORE_TOP2_SUM;
     die("%s is \"%s\", but must be max or top2_sum", args->option, args->value);
 }
 
@@ -87,7 +87,7 @@ static void fit_to_experts(tks_route_args *args, const char *path) {
         die("--top-groups is %" PRId64 ", but --groups is only %" PRId64, args->top_groups,
             args->groups);
     const int64_t size = args->experts / args->groups, eligible = size * args->top_groups;
-    if (args->group_score == TKS_GROUP_TOP2_SUM && args->groups > 1 && size == 1)
+    if (args->group_score == TKS_GROUP_SCORE_TOP2_SUM && args->groups > 1 && size == 1)
         die("--group-score top2_sum needs two experts in a group, but --groups %" PRId64
             " leaves one",
             args->groups);

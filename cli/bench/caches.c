@@ -201,12 +201,12 @@ static int64_t row_stride(tks_type type, int64_t dim) {
 }
 
 void cache_make_head_major(tks_kv_cache *cache) {
-    cache->key_slot_stride = row_stride(cache->type, cache->key_dim);
-    cache->key_head_stride = cache->key_slot_stride * cache->page_slots;
-    cache->key_page_stride = cache->key_head_stride * cache->kv_heads;
-    cache->value_slot_stride = row_stride(cache->type, cache->value_dim);
-    cache->value_head_stride = cache->value_slot_stride * cache->page_slots;
-    cache->value_page_stride = cache->value_head_stride * cache->kv_heads;
+    cache->keys_slot_stride = row_stride(cache->type, cache->key_dim);
+    cache->keys_head_stride = cache->keys_slot_stride * cache->page_slots;
+    cache->keys_page_stride = cache->keys_head_stride * cache->kv_heads;
+    cache->values_slot_stride = row_stride(cache->type, cache->value_dim);
+    cache->values_head_stride = cache->values_slot_stride * cache->page_slots;
+    cache->values_page_stride = cache->values_head_stride * cache->kv_heads;
 }
 
 tks_kv_cache caches_describe(const cache_rotation *caches, int64_t copy) {

@@ -85,15 +85,15 @@ static schedule deal_experts(const mixture *sum, int64_t tokens, random_state *r
 
 static problem pose_experts(const bench_case *timed, random_state *random) {
     const double *terms = timed->terms;
-    experts_options options = {mixture_of(timed, (int64_t)terms[TERM_EXPERTS]),
-                               timed->width,
-                               (int64_t)terms[TERM_FF],
-                               {timed->type, timed->type, down_type(timed)},
-                               .x_type = timed->second_type,
-                               .activation = terms[TERM_FLOAT] > 0 ? TKS_ACTIVATION_FLOAT
-                                                                   : TKS_ACTIVATION_Q8_0,
-                               .gate_function = terms[TERM_GELU] > 0 ? TKS_GELU_TANH : TKS_SILU,
-                               .is_quantized_ahead = terms[TERM_AHEAD] > 0};
+    experts_options options = {
+        mixture_of(timed, (int64_t)terms[TERM_EXPERTS]),
+        timed->width,
+        (int64_t)terms[TERM_FF],
+        {timed->type, timed->type, down_type(timed)},
+        .x_type = timed->second_type,
+        .activation = terms[TERM_FLOAT] > 0 ? TKS_ACTIVATION_FLOAT : TKS_ACTIVATION_Q8_0,
+        .gate_function = terms[TERM_GELU] > 0 ? TKS_GATE_GELU_TANH : TKS_GATE_SILU,
+        .is_quantized_ahead = terms[TERM_AHEAD] > 0};
     for (int i = 0; i < EXPERTS_STACKS; i++)
         options.has_planes[i] = terms[TERM_PLANES] > 0 && options.types[i] == TKS_Q2_0;
     const schedule dealt = deal_experts(&options.sum, timed->batch, random);

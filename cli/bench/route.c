@@ -20,7 +20,7 @@ static router router_of(const bench_case *timed) {
                     : terms[TERM_SQRT_SOFTPLUS] > 0 ? TKS_SCORE_SQRT_SOFTPLUS
                                                     : TKS_SCORE_SOFTMAX,
                     (int64_t)terms[TERM_GROUPS], (int64_t)terms[TERM_TOP_GROUPS],
-                    terms[TERM_SUM] > 0 ? TKS_GROUP_TOP2_SUM : TKS_GROUP_MAX, 1};
+                    terms[TERM_SUM] > 0 ? TKS_GROUP_SCORE_TOP2_SUM : TKS_GROUP_SCORE_MAX, 1};
 }
 
 static void require_fit(const char *text, const bench_case *shape) {

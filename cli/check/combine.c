@@ -110,7 +110,7 @@ static tks_combine_args arguments_for(const problem *posed, const binding *where
     args.outputs = outputs ? outputs + slot_offset(options, 0) : NULL;
     args.outputs_type = options->outputs_type;
     args.outputs_stride = options->is_slot_major ? posed->width : step;
-    args.slot_stride = options->is_slot_major ? step : options->slot_stride;
+    args.outputs_slot_stride = options->is_slot_major ? step : options->slot_stride;
     return args;
 }
 

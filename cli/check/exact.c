@@ -23,7 +23,7 @@ double root_mean_square(const double *values, int64_t count) {
 }
 
 opening open_gate(tks_gate_function function, double g) {
-    const bool is_silu = function == TKS_SILU;
+    const bool is_silu = function == TKS_GATE_SILU;
     const double linear = is_silu ? 1 : 1.5957691216057308; /* 2 sqrt(2 / pi) */
     const double cubic = is_silu ? 0 : 0.044715 * linear;
     const double share = 1 / (1 + exp(-g * (linear + cubic * g * g)));

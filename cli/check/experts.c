@@ -186,7 +186,7 @@ static void describe(const problem *posed, char *text, size_t capacity) {
     snprintf(text, capacity, "gate %s; up %s; down %s; %s path, %s%s, x %s", stacks[EXPERTS_GATE],
              stacks[EXPERTS_UP], stacks[EXPERTS_DOWN],
              options->activation == TKS_ACTIVATION_FLOAT ? "float" : "q8_0",
-             options->gate_function == TKS_SILU ? "SiLU" : "GELU",
+             options->gate_function == TKS_GATE_SILU ? "SiLU" : "GELU",
              options->is_routed ? ", after tks_route" : "", tks_type_name(x_type_of(options)));
     const size_t used = strlen(text);
     mixture_describe(posed, &options->sum, text + used, capacity - used);

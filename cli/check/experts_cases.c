@@ -168,7 +168,7 @@ static void vary(experts_options *options, bool is_chain, random_state *random) 
     mixture *sum = &options->sum;
     mixture_vary(sum, random);
     if (random_one_in(random, 2)) options->x_type = plan_type(random_below(random, TYPES));
-    options->gate_function = random_one_in(random, 3) ? TKS_GELU_TANH : TKS_SILU;
+    options->gate_function = random_one_in(random, 3) ? TKS_GATE_GELU_TANH : TKS_GATE_SILU;
     options->is_quantized_ahead = !is_chain && options->activation == TKS_ACTIVATION_Q8_0 &&
                                   is_block_type(options->types[EXPERTS_GATE]) &&
                                   is_block_type(options->types[EXPERTS_UP]) &&

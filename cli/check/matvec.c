@@ -121,9 +121,9 @@ static void describe(const problem *posed, char *text, size_t capacity) {
                                                            : "q8_0 path",
              tks_type_name(options->is_quantized_ahead ? TKS_Q8_0 : options->x_type),
              tks_type_name(options->y_type), options->has_bias ? ", bias" : "",
-             !options->has_gate                   ? ""
-             : options->gate_function == TKS_SILU ? ", SiLU gate"
-                                                  : ", GELU gate",
+             !options->has_gate                        ? ""
+             : options->gate_function == TKS_GATE_SILU ? ", SiLU gate"
+                                                       : ", GELU gate",
              options->has_gate_bias ? " with a bias" : "",
              options->has_residual ? ", residual" : "");
 }

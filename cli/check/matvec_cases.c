@@ -105,7 +105,7 @@ static void vary(matvec_options *options, bool is_chain, random_state *random) {
     options->has_residual = random_one_in(random, 2);
     options->has_gate = random_one_in(random, 2);
     options->has_gate_bias = options->has_gate && random_one_in(random, 2);
-    options->gate_function = random_one_in(random, 2) ? TKS_SILU : TKS_GELU_TANH;
+    options->gate_function = random_one_in(random, 2) ? TKS_GATE_SILU : TKS_GATE_GELU_TANH;
 }
 
 problem matvec_pose_planned(const planned_case *planned, bool quick, random_state *random) {

@@ -58,7 +58,7 @@ static void describe(const problem *posed, char *text, size_t capacity) {
              " groups by %s%s, scale %.9g%s",
              tks_type_name(posed->type), posed->width, posed->k, scores[own->score],
              posed->arrays[ROUTE_BIAS].rows ? ", bias" : "", own->top_groups, own->groups,
-             own->group_score == TKS_GROUP_MAX ? "max" : "top-2 sum",
+             own->group_score == TKS_GROUP_SCORE_MAX ? "max" : "top-2 sum",
              posed->renormalize ? ", renormalize" : "", own->scale,
              posed->arrays[ROUTE_EXPERT_SCALES].rows ? " and per expert" : "");
 }

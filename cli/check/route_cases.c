@@ -134,9 +134,10 @@ problem route_pose_planned(const planned_case *planned, bool quick, random_state
                                    is_chain || is_costly ? 7 : LOGITS_KINDS + 3);
     /* A listed grouping is planned twice, and so takes both of a group's scores. */
     const bool wants_sum = options & LISTED ? options & GROUPED : random_one_in(random, 2);
-    *(router *)posed.own =
-        (router){(tks_score_function)(options & SCORE), shape.groups, shape.top_groups,
-                 wants_sum && shape.experts > shape.groups ? TKS_GROUP_TOP2_SUM : TKS_GROUP_MAX, 1};
+    *(router *)posed.own = (router){
+        (tks_score_function)(options & SCORE), shape.groups, shape.top_groups,
+        wants_sum && shape.experts > shape.groups ? TKS_GROUP_SCORE_TOP2_SUM : TKS_GROUP_SCORE_MAX,
+        1};
     posed.renormalize = !random_one_in(random, 3);
     posed.extra_row_cost = shape.experts * (1 + shape.k / 8) + shape.groups * shape.groups / 16;
     draw_tokens(&posed, is_chain, random);

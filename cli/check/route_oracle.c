@@ -73,7 +73,7 @@ static void admit(range *best, float value) {
 }
 
 static void rate_group(token *row, int64_t group) {
-    const bool is_sum = row->options->group_score == TKS_GROUP_TOP2_SUM;
+    const bool is_sum = row->options->group_score == TKS_GROUP_SCORE_TOP2_SUM;
     range lows = {-INFINITY, -INFINITY}, highs = lows, logits = lows;
     for (int64_t i = 0; i < row->group_size; i++) {
         const int64_t e = group * row->group_size + i;

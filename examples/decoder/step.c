@@ -150,7 +150,7 @@ static void attend(const walk *w, int index) {
 }
 
 static tks_gate_function gate_function(const config *shape) {
-    return shape->family == GEMMA3 ? TKS_GELU_TANH : TKS_SILU;
+    return shape->family == GEMMA3 ? TKS_GATE_GELU_TANH : TKS_GATE_SILU;
 }
 
 static void mix_experts(const walk *w, const layer *own, tks_type type) {

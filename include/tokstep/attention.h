@@ -42,7 +42,7 @@
 #define TKS_ATTENTION_MAX_SPAN (INT64_C(1) << 20)
 
 /* The default of `scale`, which stands for 1 / sqrt(key_dim). */
-#define TKS_DEFAULT_SCALE (-3.40282347e38f)
+#define TKS_ATTENTION_DEFAULT_SCALE (-3.40282347e38f)
 
 typedef struct tks_attention_args {
     size_t size;
@@ -74,7 +74,7 @@ typedef struct tks_attention_args {
     /* 1, the default, or 0: every query stands at the sequence's last position, as is right for a
      * part of the context that ends before the new tokens. */
     int32_t causal;
-    float scale;   /* finite; default TKS_DEFAULT_SCALE */
+    float scale;   /* finite; default TKS_ATTENTION_DEFAULT_SCALE */
     float softcap; /* 1e-30 to 1e30; default 0, for none */
 
     /* 1: a position is kept at its remainder by the capacity. That needs a window, and a capacity

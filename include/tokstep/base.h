@@ -95,7 +95,7 @@ TKS_API size_t tks_type_size(tks_type type);
 TKS_API int64_t tks_block_width(tks_type type);
 TKS_API size_t tks_block_bytes(tks_type type);
 
-/* 1 if weights can have this type, else 0. */
+/* 1 if weights can have this type, else 0. On Vulkan some cannot: ask tks_weights_bytes. */
 TKS_API int32_t tks_is_weight_type(tks_type type);
 
 /* The bytes of `width` elements. Fails if the type is unknown, or if that is no whole number of

@@ -24,7 +24,8 @@ typedef void (*tks_parallel_for)(void *pool, int64_t count, tks_task task, void 
 typedef struct tks_device_options {
     size_t size;
     /* The highest instruction set to use: "reference", "avx2", "avx512" or "neon". Default: null,
-     * which takes the environment's TOKSTEP_ISA, or else the best that the processor has. */
+     * which takes the environment's TOKSTEP_ISA, or else the best that the processor has. One
+     * that this build lacks, such as "neon" on x86, sets no limit. */
     const char *max_isa;
     /* The most threads to split work for, up to 1024. Default: TKS_ALL_THREADS. */
     int64_t threads;
@@ -34,7 +35,7 @@ typedef struct tks_device_options {
 
 typedef struct tks_device_info {
     size_t size;
-    char name[TKS_DEVICE_NAME_BYTES]; /* opens this device again: "cuda:0", "cpu:avx2" */
+    char name[TKS_DEVICE_NAME_BYTES]; /* as tks_device_open takes it: "cuda:0", "cpu:avx2" */
     char isa[32];    /* the code that runs: "avx512", "compute_90", "lanes32+dot" */
     char model[128]; /* the maker's name for the hardware */
     int64_t memory_bytes;

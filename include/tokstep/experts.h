@@ -49,8 +49,8 @@ typedef struct tks_combine_args {
     int64_t first_expert;  /* 0, the default, to TKS_MAX_EXPERTS - 1 */
     int64_t experts;       /* 1 to TKS_MAX_EXPERTS, the default */
 
-    int64_t outputs_stride; /* dense is k * slot_stride */
-    int64_t slot_stride;    /* in `outputs`, from slot to slot */
+    int64_t outputs_stride;      /* dense is k * outputs_slot_stride */
+    int64_t outputs_slot_stride; /* in `outputs`, from slot to slot */
     int64_t weights_stride;
     int64_t indices_stride;
     int64_t shared_stride;
@@ -97,7 +97,7 @@ typedef struct tks_experts_args {
     tks_type x_type;
     tks_type y_type;                 /* a float type, the residual's too; default TKS_F32 */
     tks_activation activation;       /* of all three products; default TKS_ACTIVATION_Q8_0 */
-    tks_gate_function gate_function; /* default TKS_SILU */
+    tks_gate_function gate_function; /* default TKS_GATE_SILU */
     tks_type indices_type;           /* TKS_I32, the default, or TKS_I64 */
     int32_t reserved;                /* 0 */
     int64_t first_expert; /* the id of the stacks' first: 0, the default, to TKS_MAX_EXPERTS - 1 */

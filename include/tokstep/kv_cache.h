@@ -31,12 +31,12 @@ typedef struct tks_kv_cache {
     int32_t reserved; /* 0 */
 
     /* Each defaults to TKS_DENSE: the next one's stride times that one's count. */
-    int64_t key_page_stride;
-    int64_t key_slot_stride;
-    int64_t key_head_stride;
-    int64_t value_page_stride;
-    int64_t value_slot_stride;
-    int64_t value_head_stride;
+    int64_t keys_page_stride;
+    int64_t keys_slot_stride;
+    int64_t keys_head_stride;
+    int64_t values_page_stride;
+    int64_t values_slot_stride;
+    int64_t values_head_stride;
 } tks_kv_cache;
 
 TKS_API void tks_kv_cache_init(tks_kv_cache *cache, size_t size);

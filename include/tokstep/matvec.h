@@ -40,8 +40,8 @@ enum {
 
 typedef int32_t tks_gate_function;
 enum {
-    TKS_SILU = 0,     /* g / (1 + exp(-g)) */
-    TKS_GELU_TANH = 1 /* g * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g^3))) / 2 */
+    TKS_GATE_SILU = 0,     /* g / (1 + exp(-g)) */
+    TKS_GATE_GELU_TANH = 1 /* g * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g^3))) / 2 */
 };
 
 typedef struct tks_matvec_args {
@@ -56,7 +56,7 @@ typedef struct tks_matvec_args {
     tks_type x_type;
     tks_type y_type;                 /* a float type, the residual's too; default TKS_F32 */
     tks_activation activation;       /* default TKS_ACTIVATION_Q8_0 */
-    tks_gate_function gate_function; /* default TKS_SILU */
+    tks_gate_function gate_function; /* default TKS_GATE_SILU */
     const tks_weights *gate;         /* of the same type and shape as `weights`; default null */
     const float *bias;               /* [rows]; default null */
     const float *gate_bias;          /* [rows]; needs a gate; default null */

@@ -8,9 +8,9 @@
  * Order: larger first; ties go to the lower index; -0 equals +0; NaN ranks with -inf. A token's
  * indices are distinct, in range and in its chosen groups, whatever its logits and the bias hold.
  *
- * With no bias, experts (and groups, under TKS_GROUP_MAX) are ranked by their logits, so scores
- * that saturate make no false ties, and every back end gives the same indices. A score plus its
- * bias, or a group's sum, is an f32 within the budget below: back ends may order near ties
+ * With no bias, experts (and groups, under TKS_GROUP_SCORE_MAX) are ranked by their logits, so
+ * scores that saturate make no false ties, and every back end gives the same indices. A score plus
+ * its bias, or a group's sum, is an f32 within the budget below: back ends may order near ties
  * differently.
  *
  * A logit of -inf has score 0. If all the chosen have it, their weights are 0, renormalized or not.
@@ -39,8 +39,8 @@ enum {
 
 typedef int32_t tks_group_score;
 enum {
-    TKS_GROUP_MAX = 0,     /* a group ranks as its best expert */
-    TKS_GROUP_TOP2_SUM = 1 /* as the sum of its two best; needs two experts in a group */
+    TKS_GROUP_SCORE_MAX = 0,     /* a group ranks as its best expert */
+    TKS_GROUP_SCORE_TOP2_SUM = 1 /* as the sum of its two best; needs two experts in a group */
 };
 
 /* Pointers are to device memory and need only their element's alignment. Outputs are dense and
@@ -59,7 +59,7 @@ typedef struct tks_route_args {
     const float *bias;           /* [experts]; only ranks; default null */
     int64_t groups;              /* divides `experts`; default 1 */
     int64_t top_groups;          /* 1, the default, to `groups` */
-    tks_group_score group_score; /* default TKS_GROUP_MAX */
+    tks_group_score group_score; /* default TKS_GROUP_SCORE_MAX */
     int32_t renormalize;         /* 1, the default: the weights sum to 1 before the scales; or 0 */
     float scale;                 /* finite; default 1 */
     int32_t reserved;            /* 0 */

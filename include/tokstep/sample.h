@@ -112,8 +112,9 @@ typedef struct tks_sample_args {
 TKS_API void tks_sample_init(tks_sample_args *args, size_t size);
 
 /* Checks all but the pointers, which may be null. The size follows from rows, vocab, bias_count and
- * history_capacity alone. On a GPU, a capacity of many thousands adds 12 bytes a slot, up to vocab
- * slots, for each of 16 blocks a row and at most one a multiprocessor. */
+ * history_capacity alone. On CUDA, a capacity of many thousands adds 12 bytes a slot, up to vocab
+ * slots, for each of 16 blocks a row and at most one a multiprocessor. Vulkan takes
+ * 4.3 bytes a logit, up to 64 MiB. */
 TKS_API tks_status tks_sample_workspace(const tks_device *device, const tks_sample_args *args,
                                         size_t *bytes);
 

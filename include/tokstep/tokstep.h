@@ -7,7 +7,8 @@
  *     tks_topk(&exec, &args);                     queue the work
  *
  * An operation never allocates, synchronises or reads device memory from the host, so a graph can
- * capture it. A refused call writes nothing. The library never prints, aborts or exits.
+ * capture it. Vulkan alone needs host memory, and time to compile on first use: see vulkan.h.
+ * A refused call writes nothing. The library never prints, aborts or exits.
  */
 #ifndef TOKSTEP_TOKSTEP_H
 #define TOKSTEP_TOKSTEP_H

@@ -1,13 +1,18 @@
-/* Runs tokstep on a Vulkan device that the caller created. docs/vulkan.md has an example, and says
- * which operations Vulkan has. To let tokstep create the device, open "vulkan" by name instead.
+/* Runs tokstep on a Vulkan device that the caller created. To let tokstep create the device, open
+ * "vulkan" by name instead. docs/vulkan.md has more.
  *
  * On any Vulkan device, a pointer to device memory is a buffer device address. An operand lies
- * within one buffer.
+ * within one buffer. The first call with new types or a new kind of shape compiles a pipeline.
  *
- * A stream may be the caller's VkCommandBuffer, recording and outside a render pass. An operation
- * first records a barrier that waits for earlier compute shaders and transfers. It leaves its own
- * compute pipeline and push constants bound, and no barrier behind it. Calls that wait, and graphs,
- * need a stream of tokstep's.
+ * These give TKS_UNSUPPORTED: tks_topk_merge, tks_logprobs, tks_compare, tks_dequantize,
+ * tks_experts, weights of the IQ types and MXFP4, and strides beyond 2^31 - 1 in attention, its
+ * cache and tks_rope.
+ *
+ * A stream may be the caller's VkCommandBuffer, recording and outside a render pass. All work is
+ * done by compute shaders, tks_buffer_copy and tks_workspace_reset too. A call first records a
+ * barrier that waits for earlier compute shaders and transfers. It leaves its own pipeline and push
+ * constants bound, and no barrier behind it. Calls that wait, and graphs, need a stream of
+ * tokstep's.
  */
 #ifndef TOKSTEP_VULKAN_H
 #define TOKSTEP_VULKAN_H

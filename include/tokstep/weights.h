@@ -105,7 +105,7 @@ typedef struct tks_unpack_args {
     int64_t first_row;     /* default 0 */
     int64_t expert;        /* which matrix of a stack; default 0 */
     int64_t output_stride; /* from row to row; default TKS_DENSE; rows must not overlap */
-    tks_type output_type;  /* a float type; default TKS_F16 */
+    tks_type output_type;  /* a float type; default TKS_F32 */
     int32_t reserved;      /* 0 */
 } tks_unpack_args;
 

@@ -15,11 +15,11 @@ _Static_assert(sizeof(tks_attention_args) <= CACHE_OFFSET &&
     { CACHE_OFFSET + offsetof(tks_kv_cache, member), "cache." #member }
 #define CACHE_SIDE(name_, shape_, side)                                                            \
     .name = (name_), .role = CACHE, .shape = (shape_), .elements = ANY_FLOAT | BIT(UINT8),         \
-    .pointer = IN_CACHE(side##s), .type = IN_CACHE(type),                                          \
+    .pointer = IN_CACHE(side), .type = IN_CACHE(type),                                             \
     .axis_strides = {IN_CACHE(side##_page_stride), IN_CACHE(side##_slot_stride),                   \
                      IN_CACHE(side##_head_stride)}
-#define KEYS CACHE_SIDE("k", "psgd", key)
-#define VALUES CACHE_SIDE("v", "psge", value)
+#define KEYS CACHE_SIDE("k", "psgd", keys)
+#define VALUES CACHE_SIDE("v", "psge", values)
 #define CACHE_SIZES                                                                                \
     {'p', IN_CACHE(pages)}, {'s', IN_CACHE(page_slots)}, {'g', IN_CACHE(kv_heads)},                \
         {'d', IN_CACHE(key_dim)}, {                                                                \

@@ -13,7 +13,7 @@ static const parameter route_parameters[] = {
     {ARRAY("bias", SETTING, "v", BIT(FLOAT32), bias), .is_optional = true},
     {INTEGER(groups)},
     {INTEGER(top_groups)},
-    {CHOICE(group_score, [TKS_GROUP_MAX] = "max", [TKS_GROUP_TOP2_SUM] = "top2_sum")},
+    {CHOICE(group_score, [TKS_GROUP_SCORE_MAX] = "max", [TKS_GROUP_SCORE_TOP2_SUM] = "top2_sum")},
     {FLAG(renormalize)},
     {ARRAY("scale", SETTING, "v", BIT(FLOAT32), expert_scales), .scalar = AT(scale),
      .scalar_type = AS_FLOAT},
@@ -43,7 +43,7 @@ OPERATION(route, route, .rows = AT(tokens), .sizes = {{'v', AT(experts)}, {'k', 
 ADAPT(combine)
 static const parameter combine_parameters[] = {
     {ARRAY("outputs", INPUT, "*kr", ANY_FLOAT, outputs), .type = AT(outputs_type),
-     .stride = AT(outputs_stride), .outer_stride = AT(slot_stride)},
+     .stride = AT(outputs_stride), .outer_stride = AT(outputs_slot_stride)},
     {INTEGER(first_expert)},
     {INTEGER(experts), .is_optional = true},
     {NUMBER("dtype", AS_DTYPE, y_type)},

@@ -39,7 +39,8 @@
     ARRAY("x", INPUT, "*x", ANY_FLOAT | BIT(UINT8), x), .type = AT(x_type), .stride = AT(x_stride)
 #define ACTIVATION                                                                                 \
     CHOICE(activation, [TKS_ACTIVATION_Q8_0] = "q8_0", [TKS_ACTIVATION_FLOAT] = "float")
-#define GATE_FUNCTION CHOICE(gate_function, [TKS_SILU] = "silu", [TKS_GELU_TANH] = "gelu_tanh")
+#define GATE_FUNCTION                                                                              \
+    CHOICE(gate_function, [TKS_GATE_SILU] = "silu", [TKS_GATE_GELU_TANH] = "gelu_tanh")
 #define RESIDUAL                                                                                   \
     ARRAY("residual", INPUT, "*r", 0, residual), .stride = AT(residual_stride),                    \
                                                  .is_optional = true, .may_be_result = true

@@ -110,7 +110,7 @@ def unpack(
 ) -> Any:
     """Expands rows of the weights, by default all from `first_row` on, to [rows, width].
 
-    The result has `dtype`, or that of `out`, or else float16. Its library is that of `like`, of
+    The result has `dtype`, or that of `out`, or else float32. Its library is that of `like`, of
     `out`, of a PyTorch dtype, or else of the weights' blocks.
     """
     if like is None or not isinstance(weights, Weights):
@@ -118,5 +118,5 @@ def unpack(
     if rows is None:
         rows = max(weights.shape[-2] - first_row, 0) if hasattr(first_row, "__index__") else 0
     if dtype is None and out is None:
-        dtype = "float16"
+        dtype = "float32"
     return operation("unpack")(like, weights, first_row, rows, expert, dtype, out)

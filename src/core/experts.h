@@ -43,7 +43,8 @@ static inline tks_combine_args tks_combine_of(const tks_experts_args *args, cons
     tks_combine_args sum;
     tks_combine_init(&sum, sizeof sum);
     sum.tokens = args->tokens, sum.k = args->k, sum.width = args->down->rows;
-    sum.outputs = outputs, sum.slot_stride = sum.width, sum.outputs_stride = sum.k * sum.width;
+    sum.outputs = outputs, sum.outputs_slot_stride = sum.width,
+    sum.outputs_stride = sum.k * sum.width;
     sum.weights = args->weights, sum.weights_stride = args->weights_stride;
     sum.indices = args->indices, sum.indices_stride = args->indices_stride;
     sum.indices_type = args->indices_type;

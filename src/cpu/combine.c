@@ -25,7 +25,7 @@ static void find_terms(const tks_combine_args *args, int64_t token, terms *to) {
         if (!tks_slot_counts(args, token, slot)) continue;
         to->outputs[to->count] =
             tks_element(args->outputs, args->outputs_type,
-                        token * args->outputs_stride + slot * args->slot_stride);
+                        token * args->outputs_stride + slot * args->outputs_slot_stride);
         to->weights[to->count++] = args->weights[token * args->weights_stride + slot];
     }
     if (args->shared)

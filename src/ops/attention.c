@@ -9,7 +9,7 @@ static const tks_attention_args defaults = {.batch = 1,
                                             .tokens = 1,
                                             .rows = TKS_DENSE,
                                             .causal = 1,
-                                            .scale = TKS_DEFAULT_SCALE,
+                                            .scale = TKS_ATTENTION_DEFAULT_SCALE,
                                             .q_stride = TKS_DENSE,
                                             .q_head_stride = TKS_DENSE,
                                             .out_stride = TKS_DENSE,
@@ -99,8 +99,8 @@ static tks_status read_scaling(const tks_attention_args *args, tks_attention_job
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "softcap is %g, but must be 0, or from 1e-30 to 1e30",
                         args->softcap);
     job->softcap = args->softcap;
-    job->scale =
-        args->scale == TKS_DEFAULT_SCALE ? (float)(1 / sqrt(job->cache.keys.dim)) : args->scale;
+    job->scale = args->scale == TKS_ATTENTION_DEFAULT_SCALE ? (float)(1 / sqrt(job->cache.keys.dim))
+                                                            : args->scale;
     return TKS_OK;
 }
 

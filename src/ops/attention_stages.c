@@ -5,7 +5,7 @@
 
 static const tks_attention_scores_args scores_defaults = {SHARED_DEFAULTS,
                                                           .q_type = TKS_F32,
-                                                          .scale = TKS_DEFAULT_SCALE,
+                                                          .scale = TKS_ATTENTION_DEFAULT_SCALE,
                                                           .q_stride = TKS_DENSE,
                                                           .q_head_stride = TKS_DENSE,
                                                           .scores_stride = TKS_DENSE,

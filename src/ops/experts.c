@@ -8,7 +8,7 @@ static const tks_experts_args defaults = {.tokens = 1,
                                           .x_type = TKS_F32,
                                           .y_type = TKS_F32,
                                           .activation = TKS_ACTIVATION_Q8_0,
-                                          .gate_function = TKS_SILU,
+                                          .gate_function = TKS_GATE_SILU,
                                           .indices_type = TKS_I32,
                                           .shared_type = TKS_F32,
                                           .shared_gate_type = TKS_F32,
@@ -55,7 +55,8 @@ static tks_status check_sum(tks_experts_args *args) {
 
 static tks_status check_args(const tks_device *device, tks_experts_args *args) {
     TKS_TRY(check_stacks(device, args));
-    TKS_TRY(tks_check_range("gate_function", args->gate_function, TKS_SILU, TKS_GELU_TANH));
+    TKS_TRY(
+        tks_check_range("gate_function", args->gate_function, TKS_GATE_SILU, TKS_GATE_GELU_TANH));
     TKS_TRY(tks_check_activations(args->gate, args->activation, args->x_type));
     TKS_TRY(tks_check_activations(args->up, args->activation, args->x_type));
     TKS_TRY(check_sum(args));

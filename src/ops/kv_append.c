@@ -27,10 +27,10 @@ static tks_status check_rows_apart(const char *const names[3], const tks_kv *cac
 
 tks_status tks_make_append_job(const tks_device *device, const tks_kv_append_args *args,
                                tks_append_job *job) {
-    static const char *const key_names[] = {"cache.key_head_stride", "cache.key_slot_stride",
-                                            "cache.key_page_stride"};
-    static const char *const value_names[] = {"cache.value_head_stride", "cache.value_slot_stride",
-                                              "cache.value_page_stride"};
+    static const char *const key_names[] = {"cache.keys_head_stride", "cache.keys_slot_stride",
+                                            "cache.keys_page_stride"};
+    static const char *const value_names[] = {
+        "cache.values_head_stride", "cache.values_slot_stride", "cache.values_page_stride"};
     TKS_TRY(tks_check_range("tokens", args->tokens, 0, TKS_MAX_ROWS));
     TKS_TRY(tks_check_type("type", args->type));
     TKS_TRY(tks_check_id_type("slots_type", args->slots_type));

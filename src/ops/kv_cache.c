@@ -4,12 +4,12 @@
 
 static const tks_kv_cache defaults = {.pages = 1,
                                       .type = TKS_F16,
-                                      .key_page_stride = TKS_DENSE,
-                                      .key_slot_stride = TKS_DENSE,
-                                      .key_head_stride = TKS_DENSE,
-                                      .value_page_stride = TKS_DENSE,
-                                      .value_slot_stride = TKS_DENSE,
-                                      .value_head_stride = TKS_DENSE};
+                                      .keys_page_stride = TKS_DENSE,
+                                      .keys_slot_stride = TKS_DENSE,
+                                      .keys_head_stride = TKS_DENSE,
+                                      .values_page_stride = TKS_DENSE,
+                                      .values_slot_stride = TKS_DENSE,
+                                      .values_head_stride = TKS_DENSE};
 static const tks_layout layout = {"tks_kv_cache", &defaults, sizeof defaults,
                                   offsetof(tks_kv_cache, pages)};
 
@@ -99,12 +99,13 @@ tks_status tks_read_cache(const tks_device *device, const tks_kv_cache *given, t
                       .page_slots = (int32_t)c.page_slots,
                       .kv_heads = (int32_t)c.kv_heads,
                       .type = c.type};
-    const tks_axis key_axes[] = {{"cache.key_head_stride", &c.key_head_stride, c.kv_heads},
-                                 {"cache.key_slot_stride", &c.key_slot_stride, c.page_slots},
-                                 {"cache.key_page_stride", &c.key_page_stride, c.pages}};
-    const tks_axis value_axes[] = {{"cache.value_head_stride", &c.value_head_stride, c.kv_heads},
-                                   {"cache.value_slot_stride", &c.value_slot_stride, c.page_slots},
-                                   {"cache.value_page_stride", &c.value_page_stride, c.pages}};
+    const tks_axis key_axes[] = {{"cache.keys_head_stride", &c.keys_head_stride, c.kv_heads},
+                                 {"cache.keys_slot_stride", &c.keys_slot_stride, c.page_slots},
+                                 {"cache.keys_page_stride", &c.keys_page_stride, c.pages}};
+    const tks_axis value_axes[] = {
+        {"cache.values_head_stride", &c.values_head_stride, c.kv_heads},
+        {"cache.values_slot_stride", &c.values_slot_stride, c.page_slots},
+        {"cache.values_page_stride", &c.values_page_stride, c.pages}};
     TKS_TRY(read_side(device, c.type, c.keys, c.key_dim, key_axes, &cache->keys));
     return read_side(device, c.type, c.values, c.value_dim, value_axes, &cache->values);
 }

@@ -6,7 +6,7 @@ static const tks_matvec_args defaults = {.tokens = 1,
                                          .x_type = TKS_F32,
                                          .y_type = TKS_F32,
                                          .activation = TKS_ACTIVATION_Q8_0,
-                                         .gate_function = TKS_SILU,
+                                         .gate_function = TKS_GATE_SILU,
                                          .x_stride = TKS_DENSE,
                                          .y_stride = TKS_DENSE,
                                          .residual_stride = TKS_DENSE};
@@ -17,7 +17,8 @@ void tks_matvec_init(tks_matvec_args *args, size_t size) { tks_struct_init(&layo
 
 static tks_status check_gate(const tks_device *device, const tks_matvec_args *args) {
     const tks_weights *gate = args->gate, *up = args->weights;
-    TKS_TRY(tks_check_range("gate_function", args->gate_function, TKS_SILU, TKS_GELU_TANH));
+    TKS_TRY(
+        tks_check_range("gate_function", args->gate_function, TKS_GATE_SILU, TKS_GATE_GELU_TANH));
     if (!gate)
         return args->gate_bias ? TKS_FAIL(TKS_INVALID_ARGUMENT, "gate_bias needs a gate") : TKS_OK;
     TKS_TRY(tks_check_weights("gate", gate, device));

@@ -54,9 +54,9 @@ tks_status tks_check_combine(tks_combine_args *args) {
     TKS_TRY(tks_check_range("experts", args->experts, 1, TKS_MAX_EXPERTS));
 
     const int64_t tokens = args->tokens, k = args->k, width = args->width;
-    TKS_TRY(tks_resolve_stride("slot_stride", &args->slot_stride, k, width));
-    TKS_TRY(
-        tks_resolve_stride("outputs_stride", &args->outputs_stride, tokens, k * args->slot_stride));
+    TKS_TRY(tks_resolve_stride("outputs_slot_stride", &args->outputs_slot_stride, k, width));
+    TKS_TRY(tks_resolve_stride("outputs_stride", &args->outputs_stride, tokens,
+                               k * args->outputs_slot_stride));
     TKS_TRY(tks_resolve_stride("weights_stride", &args->weights_stride, tokens, k));
     TKS_TRY(tks_resolve_stride("indices_stride", &args->indices_stride, tokens, k));
     TKS_TRY(tks_resolve_stride("shared_stride", &args->shared_stride, tokens, width));

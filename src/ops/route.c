@@ -7,7 +7,7 @@ static const tks_route_args defaults = {.tokens = 1,
                                         .score = TKS_SCORE_SOFTMAX,
                                         .groups = 1,
                                         .top_groups = 1,
-                                        .group_score = TKS_GROUP_MAX,
+                                        .group_score = TKS_GROUP_SCORE_MAX,
                                         .renormalize = 1,
                                         .scale = 1.0f,
                                         .logits_stride = TKS_DENSE};
@@ -23,8 +23,9 @@ static tks_status check_groups(const tks_route_args *args) {
                         "groups is %" PRId64 ", which does not divide the %" PRId64 " experts",
                         args->groups, args->experts);
     TKS_TRY(tks_check_range("top_groups", args->top_groups, 1, args->groups));
-    TKS_TRY(tks_check_range("group_score", args->group_score, TKS_GROUP_MAX, TKS_GROUP_TOP2_SUM));
-    if (args->group_score == TKS_GROUP_TOP2_SUM && args->groups > 1 &&
+    TKS_TRY(tks_check_range("group_score", args->group_score, TKS_GROUP_SCORE_MAX,
+                            TKS_GROUP_SCORE_TOP2_SUM));
+    if (args->group_score == TKS_GROUP_SCORE_TOP2_SUM && args->groups > 1 &&
         args->groups == args->experts)
         return TKS_FAIL(TKS_INVALID_ARGUMENT,
                         "group_score is the sum of a group's two best, but groups is %" PRId64

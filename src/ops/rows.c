@@ -12,8 +12,7 @@ static const tks_embed_args embed_defaults = {.tokens = 1,
 static const tks_layout embed_layout = {"tks_embed_args", &embed_defaults, sizeof embed_defaults,
                                         offsetof(tks_embed_args, tokens)};
 
-static const tks_unpack_args unpack_defaults = {
-    .rows = 1, .output_stride = TKS_DENSE, .output_type = TKS_F16};
+static const tks_unpack_args unpack_defaults = {.rows = 1, .output_stride = TKS_DENSE};
 static const tks_layout unpack_layout = {"tks_unpack_args", &unpack_defaults,
                                          sizeof unpack_defaults, offsetof(tks_unpack_args, rows)};
 

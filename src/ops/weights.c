@@ -65,11 +65,14 @@ static tks_status check_apart(const char *name, const void *source, size_t sourc
     return TKS_FAIL(TKS_INVALID_ARGUMENT, "memory overlaps %s", name);
 }
 
-static tks_status check_memory(const tks_weights_args *args, size_t bytes) {
+static tks_status check_memory(const tks_device *device, const tks_weights_args *args,
+                               size_t bytes) {
     TKS_TRY(tks_check_aligned("memory", args->memory, TKS_WEIGHTS_ALIGNMENT));
     if (args->memory_bytes < bytes)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "memory_bytes is %zu, but these weights need %zu",
                         args->memory_bytes, bytes);
+    /* Vulkan's addresses are not the host's, and may equal them by chance. */
+    if (device->info.backend == TKS_BACKEND_VULKAN) return TKS_OK;
     const int64_t rows = args->experts * args->rows;
     const tks_source source = tks_dense_source(args->type, args->width, NULL, args->scales);
     TKS_TRY(check_apart("blocks", args->blocks, (size_t)(rows * source.row_bytes), args->memory,
@@ -90,7 +93,7 @@ tks_status tks_weights_create(const tks_exec *exec, const tks_weights_args *args
     TKS_TRY(tks_check_present("blocks", checked.blocks));
     TKS_TRY(tks_check_aligned("scales", checked.scales, sizeof(float)));
     const size_t bytes = packed_bytes(&described);
-    if (checked.memory) TKS_TRY(check_memory(&checked, bytes));
+    if (checked.memory) TKS_TRY(check_memory(on.device, &checked, bytes));
 
     tks_weights *made = malloc(sizeof *made);
     if (!made) return TKS_FAIL(TKS_DEVICE_FAILURE, "out of host memory");

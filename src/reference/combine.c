@@ -17,7 +17,8 @@ static void combine_row(const void *opaque, int64_t token) {
         double y = 0;
         for (int64_t slot = 0; slot < args->k; slot++) {
             if (!tks_slot_counts(args, token, slot)) continue;
-            const int64_t place = token * args->outputs_stride + slot * args->slot_stride + i;
+            const int64_t place =
+                token * args->outputs_stride + slot * args->outputs_slot_stride + i;
             y += (double)args->weights[token * args->weights_stride + slot] *
                  tks_load(args->outputs, args->outputs_type, place);
         }

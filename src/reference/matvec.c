@@ -56,7 +56,7 @@ static void multiply(const pass *job, const tks_weights *weights, const float *b
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 double tks_reference_open_gate(tks_gate_function function, double g) {
     const double sqrt_8_over_pi = 1.5957691216057308;
-    const double u = function == TKS_SILU ? g : sqrt_8_over_pi * (g + 0.044715 * g * g * g);
+    const double u = function == TKS_GATE_SILU ? g : sqrt_8_over_pi * (g + 0.044715 * g * g * g);
     return g / (1 + exp(-u));
 }
 

@@ -52,7 +52,7 @@ static void sort_best(candidate *list, int64_t count, int64_t best) {
 
 static float group_value(const tks_route_args *args, const token *row, const candidate *members,
                          int64_t size) {
-    const bool sums_two = args->group_score == TKS_GROUP_TOP2_SUM;
+    const bool sums_two = args->group_score == TKS_GROUP_SCORE_TOP2_SUM;
     float best = -INFINITY, second = -INFINITY;
     for (int64_t i = 0; i < size; i++) {
         const candidate *one = &members[i];

@@ -82,12 +82,12 @@ static struct attention_params params_of(const tks_exec *exec, const tks_attenti
         .q_stride = (int32_t)input->stride,
         .q_head_stride = (int32_t)input->head_stride,
         .page_table_stride = (int32_t)job->page_table_stride,
-        .key_page_stride = tks_vk_cache_stride(cache, cache->keys.page_bytes),
-        .key_slot_stride = tks_vk_cache_stride(cache, cache->keys.slot_bytes),
-        .key_head_stride = tks_vk_cache_stride(cache, cache->keys.head_bytes),
-        .value_page_stride = tks_vk_cache_stride(cache, cache->values.page_bytes),
-        .value_slot_stride = tks_vk_cache_stride(cache, cache->values.slot_bytes),
-        .value_head_stride = tks_vk_cache_stride(cache, cache->values.head_bytes),
+        .keys_page_stride = tks_vk_cache_stride(cache, cache->keys.page_bytes),
+        .keys_slot_stride = tks_vk_cache_stride(cache, cache->keys.slot_bytes),
+        .keys_head_stride = tks_vk_cache_stride(cache, cache->keys.head_bytes),
+        .values_page_stride = tks_vk_cache_stride(cache, cache->values.page_bytes),
+        .values_slot_stride = tks_vk_cache_stride(cache, cache->values.slot_bytes),
+        .values_head_stride = tks_vk_cache_stride(cache, cache->values.head_bytes),
         .pages = (uint32_t)cache->pages,
         .page_slots = (uint32_t)cache->page_slots,
         .capacity = (uint32_t)job->capacity,
@@ -144,8 +144,8 @@ static tks_status run(const tks_exec *exec, const tks_attention_job *job, uint32
         most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
     if (stage == SCORES) {
         params.values = tks_vk_address(job->scores.data);
-        params.value_page_stride = (int32_t)job->scores.stride;
-        params.value_head_stride = (int32_t)job->scores.head_stride;
+        params.values_page_stride = (int32_t)job->scores.stride;
+        params.values_head_stride = (int32_t)job->scores.head_stride;
         parts = ceil_div(params.capacity, tile);
     }
     const tks_vk_grid grid = {job->cache.kv_heads * tks_vk_ceil_div(job->group, queries),

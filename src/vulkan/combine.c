@@ -18,7 +18,7 @@ static tks_status run_pass(const tks_exec *exec, const tks_combine_args *args, i
         .residual = tks_vk_address_at(args->residual, first * args->residual_stride, y_bytes),
         .indices = tks_vk_address_at(args->indices, first * args->indices_stride,
                                      tks_type_size(args->indices_type)),
-        .slot_bytes = args->slot_stride * tks_element_bytes(args->outputs_type),
+        .slot_bytes = args->outputs_slot_stride * tks_element_bytes(args->outputs_type),
         .outputs_stride = (int32_t)args->outputs_stride,
         .weights_stride = (int32_t)args->weights_stride,
         .y_stride = (int32_t)args->y_stride,
@@ -35,7 +35,7 @@ static tks_status run_pass(const tks_exec *exec, const tks_combine_args *args, i
                    tks_vk_field(tks_vk_type(args->shared_gate_type), GATE_TYPE_FIELD) |
                    tks_vk_field(args->k, K_FIELD) | tks_vk_flag(args->indices, HAS_INDICES) |
                    tks_vk_flag(args->indices_type == TKS_I64, WIDE_INDICES)};
-    const int64_t strides = args->slot_stride | args->outputs_stride | args->y_stride |
+    const int64_t strides = args->outputs_slot_stride | args->outputs_stride | args->y_stride |
                             args->shared_stride | args->residual_stride;
     const uint64_t bytes =
         params.outputs | params.y | params.shared_output | params.residual | (uint64_t)strides % 8;

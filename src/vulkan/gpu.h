@@ -8,11 +8,13 @@
 
 /* Calls collect in a command buffer until something needs them to run. */
 typedef struct tks_vk_stream {
+    const void *mark; /* tells it from a command buffer, which has the loader's pointer here */
     struct tks_vk_stream *next;
     struct tks_vk_batch *open; /* null while it has none */
     uint32_t dispatches;       /* in that */
     uint64_t ticket;           /* the timeline's value once all that it submitted is done */
     struct tks_vk_graph *recording;
+    VkResult loss; /* why collected calls never ran, until the stream's owner has been told */
 } tks_vk_stream;
 
 enum { TKS_VK_PIPELINE_LISTS = 256 };
@@ -24,7 +26,8 @@ typedef struct tks_vk_gpu {
     VkQueue queue;
     bool is_adopted;
 
-    /* Guards the queue, the pool, the streams and the lists. It is never held during a wait. */
+    /* Guards the queue, the pool, the streams and the lists. It is never held during a wait or
+     * a compilation. */
     pthread_mutex_t lock;
     VkCommandPool pool;
     VkSemaphore timeline;
@@ -47,7 +50,7 @@ static inline tks_status tks_vk_out_of_memory(void) {
 
 /* Each part's close also takes one that never opened, or only partly. */
 
-/* pipelines.c. Call the last with the lock held. */
+/* pipelines.c. Call the last without the lock. */
 tks_status tks_vk_pipelines_open(tks_vk_gpu *gpu);
 void tks_vk_pipelines_close(tks_vk_gpu *gpu);
 tks_status tks_vk_find_pipeline(tks_vk_gpu *gpu, const tks_vk_kernel *kernel, VkPipeline *pipeline);

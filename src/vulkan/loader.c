@@ -30,7 +30,7 @@ void tks_vk_set_error(VkResult result, const char *action) {
 
 /* The library stays open for good: drivers leave threads and exit handlers behind. */
 static tks_status open_loader(PFN_vkGetInstanceProcAddr *find) {
-    static const char *const names[] = {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib"};
+    static const char *const names[] = {"libvulkan.so.1", "libvulkan.so"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
         const void *symbol = library ? dlsym(library, "vkGetInstanceProcAddr") : NULL;

@@ -90,18 +90,25 @@ tks_status tks_vk_find_pipeline(tks_vk_gpu *gpu, const tks_vk_kernel *kernel,
                                 VkPipeline *pipeline) {
     size_t hash = kernel->shader->count + kernel->form % 251;
     for (int i = 0; i < TKS_VK_CONSTANTS; i++) hash = 31 * hash + kernel->constants[i];
-    tks_vk_pipeline **list = &gpu->pipelines[hash % TKS_VK_PIPELINE_LISTS], *kept = *list;
+    tks_vk_pipeline **list = &gpu->pipelines[hash % TKS_VK_PIPELINE_LISTS];
+    pthread_mutex_lock(&gpu->lock);
+    tks_vk_pipeline *kept = *list;
+    pthread_mutex_unlock(&gpu->lock);
     while (kept && !is_same(&kept->kernel, kernel)) kept = kept->next;
-    if (!kept) {
-        TKS_TRY(build(gpu, kernel, pipeline));
-        kept = malloc(sizeof *kept);
-        if (!kept) {
-            gpu->api.DestroyPipeline(gpu->device, *pipeline, NULL);
-            return tks_vk_out_of_memory();
-        }
-        *kept = (tks_vk_pipeline){*list, *kernel, *pipeline};
-        *list = kept;
+    if (kept) {
+        *pipeline = kept->handle;
+        return TKS_OK;
     }
-    *pipeline = kept->handle;
+    /* Other threads go on meanwhile. If two build the same, the list has it twice. */
+    TKS_TRY(build(gpu, kernel, pipeline));
+    kept = malloc(sizeof *kept);
+    if (!kept) {
+        gpu->api.DestroyPipeline(gpu->device, *pipeline, NULL);
+        return tks_vk_out_of_memory();
+    }
+    pthread_mutex_lock(&gpu->lock);
+    *kept = (tks_vk_pipeline){*list, *kernel, *pipeline};
+    *list = kept;
+    pthread_mutex_unlock(&gpu->lock);
     return TKS_OK;
 }

@@ -18,7 +18,7 @@ static tks_status run_route(const tks_exec *exec, const tks_route_args *args) {
         .options = tks_vk_field(tks_vk_type(args->type), TYPE_FIELD) |
                    tks_vk_field(args->score, SCORE_FIELD) | tks_vk_field(args->k, K_FIELD) |
                    tks_vk_field(args->experts, EXPERTS_FIELD) |
-                   tks_vk_flag(args->group_score == TKS_GROUP_TOP2_SUM, SUMS_TWO) |
+                   tks_vk_flag(args->group_score == TKS_GROUP_SCORE_TOP2_SUM, SUMS_TWO) |
                    tks_vk_flag(args->renormalize, RENORMALIZES) |
                    tks_vk_flag(args->bias, HAS_BIAS) | tks_vk_flag(args->groups > 1, HAS_GROUPS),
         .scale = args->scale};

@@ -17,13 +17,9 @@ static size_t sample_workspace(const tks_device *device, const tks_sample_args *
     return TKS_WORKSPACE_HEADER_BYTES + (size_t)scratch_bytes(device, args);
 }
 
-/* A history that is only appended to adjusts nothing. */
+/* The two paths sum in different groups, so no setting may choose between them. */
 static bool is_adjusted(const tks_sample_args *args) {
-    const bool penalizes = args->repetition_penalty != 1 || args->frequency_penalty != 0 ||
-                           args->presence_penalty != 0;
-    return args->mask || args->bias_count > 0 || (penalizes && args->history_capacity > 0) ||
-           args->repetition_penalties || args->frequency_penalties || args->presence_penalties ||
-           args->prompt_lengths;
+    return args->mask || args->bias_count > 0 || args->history_capacity > 0;
 }
 
 static uint32_t shared_flags(const tks_sample_args *args) {
@@ -111,9 +107,16 @@ static tks_status run_pass(const tks_exec *exec, const tks_sample_args *args, in
                            int64_t rows) {
     const struct draw_params params = draw_params_of(exec, args, first);
     const struct summarize_params row = {
-        params.logits,         params.summaries,
-        params.temperature,    args->logits_stride * tks_element_bytes(args->type),
-        (uint32_t)args->vocab, args->temperatures != NULL};
+        .logits = params.logits,
+        .summaries = params.summaries,
+        .temperature = params.temperature,
+        .repetitions = TKS_VK_ADDRESS_AT(args->repetition_penalties, first),
+        .frequencies = TKS_VK_ADDRESS_AT(args->frequency_penalties, first),
+        .presences = TKS_VK_ADDRESS_AT(args->presence_penalties, first),
+        .prompt_lengths = TKS_VK_ADDRESS_AT(args->prompt_lengths, first),
+        .stride = args->logits_stride * tks_element_bytes(args->type),
+        .vocab = (uint32_t)args->vocab,
+        .has_temperatures = args->temperatures != NULL};
     TKS_TRY(is_adjusted(args) ? adjust(exec, args, first, rows, &params)
                               : tks_vk_summarize(exec, args->type, rows, true, row));
     const tks_vk_kernel kernel = tks_vk_ranking_kernel(exec->device, &tks_shader_draw,

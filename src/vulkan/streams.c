@@ -55,15 +55,18 @@ static tks_status wait_for(const tks_vk_gpu *gpu, uint64_t ticket) {
 
 /* From here to the entry points, the lock is held. */
 
-/* Null if the handle is none of ours, and so the caller's command buffer. */
-static tks_vk_stream *find_stream(tks_vk_gpu *gpu, const void *handle) {
-    tks_vk_stream *stream = &gpu->default_stream;
-    while (handle && stream && stream != handle) stream = stream->next;
-    return stream;
+static const char stream_mark;
+
+/* Gives null if the handle is the caller's command buffer. */
+static tks_status find_stream(tks_vk_gpu *gpu, const void *handle, tks_vk_stream **stream) {
+    *stream = &gpu->default_stream;
+    while (handle && *stream && *stream != handle) *stream = (*stream)->next;
+    if (*stream || *(const void *const *)handle != &stream_mark) return TKS_OK;
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "exec.stream belongs to another device");
 }
 
 static tks_status find_idle_stream(tks_vk_gpu *gpu, const void *handle, tks_vk_stream **stream) {
-    *stream = find_stream(gpu, handle);
+    TKS_TRY(find_stream(gpu, handle, stream));
     if (!*stream)
         return TKS_FAIL(TKS_INVALID_ARGUMENT,
                         "exec.stream is the caller's command buffer, but this call needs a stream "
@@ -90,12 +93,12 @@ static tks_status begin(const tks_vk_gpu *gpu, VkCommandBuffer commands,
 }
 
 /* The host may read whatever a finished command buffer wrote. */
-static tks_status end(const tks_vk_gpu *gpu, VkCommandBuffer commands) {
+static VkResult end(const tks_vk_gpu *gpu, VkCommandBuffer commands) {
     const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL,
                                      VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
     gpu->api.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                 VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
-    return tks_vk_check(gpu->api.EndCommandBuffer(commands), "end a command buffer");
+    return gpu->api.EndCommandBuffer(commands);
 }
 
 static tks_status open_batch(tks_vk_gpu *gpu, tks_vk_stream *stream) {
@@ -118,15 +121,16 @@ static tks_status open_batch(tks_vk_gpu *gpu, tks_vk_stream *stream) {
     return TKS_OK;
 }
 
-/* Submits what the stream has collected, and with it the graph unless that is null. */
-static tks_status submit(tks_vk_gpu *gpu, tks_vk_stream *stream, tks_vk_graph *graph) {
+/* Submits what the stream has collected, and with it the graph unless that is null. Any thread may
+ * do that, so a failure is left for take_loss. */
+static void submit(tks_vk_gpu *gpu, tks_vk_stream *stream, tks_vk_graph *graph) {
     VkCommandBuffer commands[2];
     uint32_t count = 0;
     tks_vk_batch *batch = stream->open;
     stream->open = NULL;
-    if (batch) TKS_TRY(end(gpu, commands[count++] = batch->commands));
+    VkResult result = batch ? end(gpu, commands[count++] = batch->commands) : VK_SUCCESS;
     if (graph) commands[count++] = graph->commands;
-    if (count == 0) return TKS_OK;
+    if (count == 0) return;
     const uint64_t ticket = gpu->last_ticket + 1;
     const VkTimelineSemaphoreSubmitInfo values = {
         .sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
@@ -138,15 +142,26 @@ static tks_status submit(tks_vk_gpu *gpu, tks_vk_stream *stream, tks_vk_graph *g
                                .pCommandBuffers = commands,
                                .signalSemaphoreCount = 1,
                                .pSignalSemaphores = &gpu->timeline};
-    TKS_TRY(tks_vk_check(gpu->api.QueueSubmit(gpu->queue, 1, &info, VK_NULL_HANDLE), "submit"));
+    if (result == VK_SUCCESS) result = gpu->api.QueueSubmit(gpu->queue, 1, &info, VK_NULL_HANDLE);
+    if (result != VK_SUCCESS) {
+        stream->loss = result;
+        if (batch) batch->ticket = 0;
+        return;
+    }
     gpu->last_ticket = stream->ticket = ticket;
     if (batch) batch->ticket = ticket;
     if (graph) graph->ticket = ticket;
-    return TKS_OK;
 }
 
-/* Only in the caller's command buffers can a transfer come before. */
-static void record_barrier(const tks_vk_gpu *gpu, VkCommandBuffer commands, bool after_transfers) {
+static tks_status take_loss(tks_vk_stream *stream) {
+    const VkResult loss = stream->loss;
+    stream->loss = VK_SUCCESS;
+    return tks_vk_check(loss, "submit the stream's calls");
+}
+
+/* Only the caller records transfers, so only on its device can one come before. */
+static void record_barrier(const tks_vk_gpu *gpu, VkCommandBuffer commands) {
+    const bool after_transfers = gpu->is_adopted;
     const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL,
                                      VK_ACCESS_SHADER_WRITE_BIT |
                                          tks_vk_flag(after_transfers, VK_ACCESS_TRANSFER_WRITE_BIT),
@@ -157,26 +172,27 @@ static void record_barrier(const tks_vk_gpu *gpu, VkCommandBuffer commands, bool
         0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
-static tks_status record(tks_vk_gpu *gpu, void *handle, const tks_vk_kernel *kernel,
-                         tks_vk_grid grid, const void *params, size_t bytes) {
+static tks_status record(tks_vk_gpu *gpu, void *handle, VkPipeline pipeline, tks_vk_grid grid,
+                         const void *params, size_t bytes) {
     const int64_t layers = tks_vk_ceil_div(grid.outer, TKS_VK_GRID);
     if (layers > TKS_VK_GRID)
         return TKS_FAIL(TKS_UNSUPPORTED, "this call needs more than Vulkan's 2^32 workgroups");
-    VkPipeline pipeline;
-    TKS_TRY(tks_vk_find_pipeline(gpu, kernel, &pipeline));
-    tks_vk_stream *stream = find_stream(gpu, handle);
+    tks_vk_stream *stream;
+    TKS_TRY(find_stream(gpu, handle, &stream));
     const bool collects = stream && !stream->recording;
     if (collects && !stream->open) TKS_TRY(open_batch(gpu, stream));
     VkCommandBuffer commands = collects ? stream->open->commands
                                : stream ? stream->recording->commands
                                         : handle;
-    if (!grid.is_independent) record_barrier(gpu, commands, !stream);
+    if (!grid.is_independent) record_barrier(gpu, commands);
     gpu->api.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     gpu->api.CmdPushConstants(commands, gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                               (uint32_t)bytes, params);
     gpu->api.CmdDispatch(commands, (uint32_t)grid.inner,
                          (uint32_t)tks_vk_ceil_div(grid.outer, layers), (uint32_t)layers);
-    return collects && ++stream->dispatches == MAX_DISPATCHES ? submit(gpu, stream, NULL) : TKS_OK;
+    if (!collects || ++stream->dispatches < MAX_DISPATCHES) return TKS_OK;
+    submit(gpu, stream, NULL);
+    return take_loss(stream);
 }
 
 static void free_graph(const tks_vk_gpu *gpu, tks_vk_graph *graph) {
@@ -219,13 +235,14 @@ static tks_status begin_graph(tks_vk_gpu *gpu, const void *handle) {
 }
 
 static tks_status end_graph(tks_vk_gpu *gpu, const void *handle, void **made) {
-    tks_vk_stream *stream = find_stream(gpu, handle);
+    tks_vk_stream *stream;
+    TKS_TRY(find_stream(gpu, handle, &stream));
     if (!stream || !stream->recording)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "exec.stream is not recording a graph");
     tks_vk_graph *graph = stream->recording;
     stream->recording = NULL;
     stamp(gpu, graph, 1);
-    const tks_status status = end(gpu, graph->commands);
+    const tks_status status = tks_vk_check(end(gpu, graph->commands), "end a command buffer");
     if (status == TKS_OK)
         *made = graph;
     else
@@ -248,8 +265,10 @@ static tks_status unlock(tks_vk_gpu *gpu, tks_status status) {
 
 tks_status tks_vk_dispatch(const tks_exec *exec, const tks_vk_kernel *kernel, tks_vk_grid grid,
                            const void *params, size_t bytes) {
+    VkPipeline pipeline;
+    TKS_TRY(tks_vk_find_pipeline(tks_vk_gpu_of(exec->device), kernel, &pipeline));
     tks_vk_gpu *gpu = lock(exec->device);
-    return unlock(gpu, record(gpu, exec->stream, kernel, grid, params, bytes));
+    return unlock(gpu, record(gpu, exec->stream, pipeline, grid, params, bytes));
 }
 
 tks_status tks_vk_check_can_wait(const tks_exec *exec) {
@@ -262,7 +281,7 @@ static tks_status flush(const tks_exec *exec, tks_vk_graph *graph, bool waits) {
     tks_vk_gpu *gpu = lock(exec->device);
     tks_vk_stream *stream;
     tks_status status = find_idle_stream(gpu, exec->stream, &stream);
-    if (status == TKS_OK) status = submit(gpu, stream, graph);
+    if (status == TKS_OK) submit(gpu, stream, graph), status = take_loss(stream);
     const uint64_t ticket = stream ? stream->ticket : 0;
     TKS_TRY(unlock(gpu, status));
     return waits ? wait_for(gpu, ticket) : TKS_OK;
@@ -283,6 +302,7 @@ tks_status tks_vk_stream_create(const tks_device *device, void **stream) {
     tks_vk_stream *made = calloc(1, sizeof *made);
     if (!made) return tks_vk_out_of_memory();
     tks_vk_gpu *gpu = lock(device);
+    made->mark = &stream_mark;
     made->next = gpu->default_stream.next, gpu->default_stream.next = made;
     *stream = made;
     return unlock(gpu, TKS_OK);

@@ -9,7 +9,7 @@ static void change_attention(tks_attention_args *args) {
     if (fault_is("sees_later_tokens")) args->causal = 0;
     if (fault_is("drops_sinks")) args->sinks = NULL;
     if (fault_is("drops_softcap")) args->softcap = 0;
-    if (fault_is("scales_by_values") && args->scale == TKS_DEFAULT_SCALE)
+    if (fault_is("scales_by_values") && args->scale == TKS_ATTENTION_DEFAULT_SCALE)
         args->scale = 1 / sqrtf((float)args->cache->value_dim);
     if (fault_is("dense_page_table") && args->page_table_stride > args->page_table_width)
         args->page_table_stride = TKS_DENSE;

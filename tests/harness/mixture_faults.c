@@ -14,7 +14,7 @@ static void change_routing(tks_route_args *args) {
     if (fault_is("one_group_fewer") &&
         (args->top_groups - 1) * (args->experts / args->groups) >= args->k)
         args->top_groups--;
-    if (fault_is("groups_by_max")) args->group_score = TKS_GROUP_MAX;
+    if (fault_is("groups_by_max")) args->group_score = TKS_GROUP_SCORE_MAX;
     if (fault_is("always_renormalizes")) args->renormalize = 1;
     if (fault_is("drops_expert_scales")) args->expert_scales = NULL;
     if (fault_is("routes_early") && is_busy) args->scale *= 2; /* as if on stale logits */
@@ -52,8 +52,9 @@ tks_status faulty_combine(const tks_exec *exec, tks_combine_args args) {
     if (fault_is("counts_every_slot"))
         args.indices = NULL, args.first_expert = 0, args.experts = TKS_MAX_EXPERTS;
     if (fault_is("counts_one_past") && args.experts < TKS_MAX_EXPERTS) args.experts++;
-    if (fault_is("one_slot_for_all") && args.slot_stride < 0 && args.slot_stride != TKS_DENSE)
-        args.slot_stride = 0;
+    if (fault_is("one_slot_for_all") && args.outputs_slot_stride < 0 &&
+        args.outputs_slot_stride != TKS_DENSE)
+        args.outputs_slot_stride = 0;
     if (fault_is("drops_shared_gate")) args.shared_gate = NULL;
     if (fault_is("sums_early") && is_busy) args.k = 1;
     if (fault_is("rounds_tokens_up") && args.tokens == 0) args.tokens = 1;
@@ -81,7 +82,7 @@ static void change_layer(tks_experts_args *args) {
         args->tokens = TKS_EXPERTS_PASS_TOKENS;
     if (fault_is("reads_ids_early") && is_busy) args->first_expert ^= 1;
     if (!has_mixed_types(args)) return;
-    if (fault_is("mixed_is_silu")) args->gate_function = TKS_SILU;
+    if (fault_is("mixed_is_silu")) args->gate_function = TKS_GATE_SILU;
     if (fault_is("mixed_is_float") && args->x_type != TKS_Q8_0)
         args->activation = TKS_ACTIVATION_FLOAT;
 }

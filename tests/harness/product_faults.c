@@ -65,7 +65,7 @@ tks_status faulty_unpack(const tks_exec *exec, tks_unpack_args args) {
 static void change_call(tks_matvec_args *args, int64_t rows) {
     if (fault_is("one_path")) args->activation = TKS_ACTIVATION_Q8_0;
     if (fault_is("first_expert")) args->expert = 0;
-    if (fault_is("always_silu")) args->gate_function = TKS_SILU;
+    if (fault_is("always_silu")) args->gate_function = TKS_GATE_SILU;
     if (fault_is("drops_gate_bias")) args->gate_bias = NULL;
     if (fault_is("one_pass") && args->tokens > 16) args->tokens = 16;
     if (fault_is("reads_x_early") && is_busy) args->residual = NULL;

@@ -191,7 +191,7 @@ static void scores(void) {
                weighted(-1.5f, -1.5f));
 
     args = weighing(NUMBERS(0.125f));
-    args.scale = TKS_DEFAULT_SCALE;
+    args.scale = TKS_ATTENTION_DEFAULT_SCALE;
     EXPECT_OUT(args, weighted(sqrtf((float)dim) / 8, sqrtf((float)dim) / 4));
     args.lengths = ON_DEVICE(int32_t, 2);
     args.scale = 0;
@@ -232,16 +232,16 @@ static void layouts(void) {
     const int64_t row_bytes = dim / tks_block_width(type) * (int64_t)tks_block_bytes(type);
     const int64_t row = row_bytes / stride_unit(type);
     args.lengths = ON_DEVICE(int32_t, 2);
-    cache.value_slot_stride = row, cache.value_head_stride = 3 * row;
+    cache.values_slot_stride = row, cache.values_head_stride = 3 * row;
     EXPECT_OUT(args, 1.5f, 12);
     cache.values = (char *)cache.values + 5 * row_bytes;
-    cache.value_slot_stride = -row, cache.value_head_stride = 0;
+    cache.values_slot_stride = -row, cache.values_head_stride = 0;
     EXPECT_OUT(args, 24, 24);
 
     /* A latent cache: a key is two rows, and its value the second of those. */
     cache = kv_cache((char *)cache.values - 5 * row_bytes, (char *)cache.values - 4 * row_bytes,
                      type, 1, 3, 1, dim);
-    cache.key_dim = 2 * dim, cache.value_head_stride = 2 * row;
+    cache.key_dim = 2 * dim, cache.values_head_stride = 2 * row;
     args.q = device_rows(NUMBERS(1, 0, 0, 0), dim, TKS_F32), args.scale = 1 / (float)dim;
     EXPECT_OUT(args, (2 + 8 * expf(3)) / (1 + expf(3)), 5);
 }
@@ -261,8 +261,8 @@ static void longest_span(void) {
     EXPECT_LOGS(args.lse, 20 * logf(2));
 
     /* A window on the last two pages of the greatest capacity. */
-    cache.page_slots = TKS_MAX_ROWS / 3, cache.key_slot_stride = cache.value_slot_stride = 0;
-    cache.value_page_stride = PAGE * dim;
+    cache.page_slots = TKS_MAX_ROWS / 3, cache.keys_slot_stride = cache.values_slot_stride = 0;
+    cache.values_page_stride = PAGE * dim;
     args.page_table_width = 3, args.window = 1000;
     args.lengths = ON_DEVICE(int32_t, 2 * (TKS_MAX_ROWS / 3) + 250);
     EXPECT_OUT(args, 2.5f);

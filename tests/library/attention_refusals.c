@@ -67,17 +67,18 @@ static void cache_refusals(void) {
     BAD_SHAPE(attention, (use_q8_0(), cache.value_dim = 80),
               "cache.value_dim is 80, but for q8_0 must be a multiple of 32 from 32 to 576");
     BAD_SHAPE(attention, cache.reserved = 1, "cache.reserved is 1");
-    BAD_SHAPE(attention, cache.pages = cache.page_slots = TKS_MAX_ROWS, "cache.key_page_stride is");
+    BAD_SHAPE(attention, cache.pages = cache.page_slots = TKS_MAX_ROWS,
+              "cache.keys_page_stride is");
 #define BAD_CACHE_STRIDE(field)                                                                    \
     BAD_SHAPE(attention, cache.field = -INT64_MAX, "cache." #field " is -9223372036854775807");    \
     BAD_SHAPE(attention, (use_q8_0(), cache.field = -35),                                          \
               #field " is -35, but for q8_0 must be even")
-    BAD_CACHE_STRIDE(key_page_stride);
-    BAD_CACHE_STRIDE(key_slot_stride);
-    BAD_CACHE_STRIDE(key_head_stride);
-    BAD_CACHE_STRIDE(value_page_stride);
-    BAD_CACHE_STRIDE(value_slot_stride);
-    BAD_CACHE_STRIDE(value_head_stride);
+    BAD_CACHE_STRIDE(keys_page_stride);
+    BAD_CACHE_STRIDE(keys_slot_stride);
+    BAD_CACHE_STRIDE(keys_head_stride);
+    BAD_CACHE_STRIDE(values_page_stride);
+    BAD_CACHE_STRIDE(values_slot_stride);
+    BAD_CACHE_STRIDE(values_head_stride);
 }
 
 /* The fields that attention shares with both stages. */
@@ -220,10 +221,11 @@ static void append_refusals(void) {
     BAD_STRIDE(kv_append, keys_head_stride);
     BAD_STRIDE(kv_append, values_stride);
     BAD_STRIDE(kv_append, values_head_stride);
-    BAD_SHAPE(kv_append, cache.key_head_stride = 7, "cache.key_head_stride is 7, so parts of 8");
-    BAD_SHAPE(kv_append, cache.key_slot_stride = -15, "cache.key_slot_stride is -15, so parts of");
-    BAD_SHAPE(kv_append, cache.value_page_stride = 31, "value_page_stride is 31, so parts of 32");
-    BAD_SHAPE(kv_append, cache.value_page_stride = 0, "cache.value_page_stride is 0");
+    BAD_SHAPE(kv_append, cache.keys_head_stride = 7, "cache.keys_head_stride is 7, so parts of 8");
+    BAD_SHAPE(kv_append, cache.keys_slot_stride = -15,
+              "cache.keys_slot_stride is -15, so parts of");
+    BAD_SHAPE(kv_append, cache.values_page_stride = 31, "values_page_stride is 31, so parts of 32");
+    BAD_SHAPE(kv_append, cache.values_page_stride = 0, "cache.values_page_stride is 0");
     BAD_POINTER(kv_append, slots);
     BAD_POINTER(kv_append, keys);
     BAD_SIDE(kv_append, keys);

@@ -3,7 +3,7 @@
 #include "structs.h"
 
 _Static_assert(offsetof(tks_kv_cache, pages) == 56 && offsetof(tks_kv_cache, reserved) == 68 &&
-                   offsetof(tks_kv_cache, value_head_stride) == 112,
+                   offsetof(tks_kv_cache, values_head_stride) == 112,
                "tks_kv_cache changed");
 _Static_assert(offsetof(tks_kv_append_args, slots_type) == 52 &&
                    offsetof(tks_kv_append_args, values_head_stride) == 80,
@@ -26,14 +26,15 @@ typedef tks_kv_cache tks_kv_cache_args; /* the name that the macros make */
 
 #define QUERY_DEFAULTS .batch = 1, .tokens = 1, .rows = TKS_DENSE, .causal = 1
 #define SCORE_DEFAULTS                                                                             \
-    .q_type = TKS_F32, .scale = TKS_DEFAULT_SCALE, .q_stride = TKS_DENSE, .q_head_stride = TKS_DENSE
+    .q_type = TKS_F32, .scale = TKS_ATTENTION_DEFAULT_SCALE, .q_stride = TKS_DENSE,                \
+    .q_head_stride = TKS_DENSE
 #define OUT_DEFAULTS .out_type = TKS_F32, .out_stride = TKS_DENSE, .out_head_stride = TKS_DENSE
 
 static void defaults(void) {
-    EXPECT_DEFAULTS(kv_cache, .pages = 1, .type = TKS_F16, .key_page_stride = TKS_DENSE,
-                    .key_slot_stride = TKS_DENSE, .key_head_stride = TKS_DENSE,
-                    .value_page_stride = TKS_DENSE, .value_slot_stride = TKS_DENSE,
-                    .value_head_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(kv_cache, .pages = 1, .type = TKS_F16, .keys_page_stride = TKS_DENSE,
+                    .keys_slot_stride = TKS_DENSE, .keys_head_stride = TKS_DENSE,
+                    .values_page_stride = TKS_DENSE, .values_slot_stride = TKS_DENSE,
+                    .values_head_stride = TKS_DENSE);
     EXPECT_DEFAULTS(kv_append, .tokens = 1, .type = TKS_F32, .slots_type = TKS_I32,
                     .keys_stride = TKS_DENSE, .keys_head_stride = TKS_DENSE,
                     .values_stride = TKS_DENSE, .values_head_stride = TKS_DENSE);

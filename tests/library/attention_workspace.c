@@ -14,7 +14,8 @@ static tks_attention_args dense_call(const shape *of, tks_kv_cache *cache) {
     *cache = kv_cache(NULL, NULL, TKS_F16, size[BATCH], size[SPAN], size[HEADS] / size[GROUP],
                       8 * size[KEY_EIGHTS]);
     cache->value_dim = 8 * size[VALUE_EIGHTS];
-    if (on_vulkan()) cache->key_page_stride = cache->value_page_stride = 0; /* it limits strides */
+    if (on_vulkan())
+        cache->keys_page_stride = cache->values_page_stride = 0; /* it limits strides */
     tks_attention_args args = attention_args(cache, NULL, NULL, size[HEADS], size[BATCH]);
     args.tokens = size[TOKENS];
     return args;

@@ -66,9 +66,12 @@ static void detection(void) {
     const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                         __builtin_cpu_supports("avx512vl");
     EXPECT(opens_as("cpu", NULL, avx512 ? "cpu:avx512" : avx2 ? "cpu:avx2" : "cpu:reference"));
+    EXPECT_ERROR(try_open("cpu:neon", NULL), TKS_UNSUPPORTED, "cpu:neon is not in this build");
+    EXPECT(opens_as("cpu", "neon", avx512 ? "cpu:avx512" : avx2 ? "cpu:avx2" : "cpu:reference"));
 #endif
 #ifdef __aarch64__
     EXPECT(opens_as("cpu", NULL, "cpu:neon"));
+    EXPECT_ERROR(try_open("cpu:avx2", NULL), TKS_UNSUPPORTED, "cpu:avx2 is not in this build");
 #endif
 }
 

@@ -12,7 +12,7 @@ static void route(const float *values, int64_t experts) {
             route_args(start_with(values, tokens * experts, type), type, tokens, experts, k);
         args.score = (turn / 2 + (int)experts) % 3;
         args.groups = groups, args.top_groups = (groups + 1) / 2;
-        args.group_score = experts / 6 % 2 ? TKS_GROUP_TOP2_SUM : TKS_GROUP_MAX;
+        args.group_score = experts / 6 % 2 ? TKS_GROUP_SCORE_TOP2_SUM : TKS_GROUP_SCORE_MAX;
         if ((turn + experts / 4) % 2) args.bias = values_of(values + 7, experts, TKS_F32);
         args.expert_scales = floats_of(experts, 2);
         args.indices = operand_of(tokens * k, sizeof(int32_t));

@@ -42,7 +42,8 @@ static void route_refusals(void) {
     BAD_SHAPE(route, args.top_groups = 0, "top_groups is 0");
     BAD_SHAPE(route, (args.groups = 2, args.top_groups = 3), "top_groups is 3");
     BAD_SHAPE(route, args.group_score = 2, "group_score is 2");
-    BAD_SHAPE(route, (args.groups = 8, args.top_groups = 4, args.group_score = TKS_GROUP_TOP2_SUM),
+    BAD_SHAPE(route,
+              (args.groups = 8, args.top_groups = 4, args.group_score = TKS_GROUP_SCORE_TOP2_SUM),
               "groups is 8, so each has one expert");
     BAD_SHAPE(route, args.score = 3, "score is 3");
     BAD_SHAPE(route, args.renormalize = 2, "renormalize is 2");
@@ -103,7 +104,7 @@ static void combine_refusals(void) {
     BAD_SHAPE(combine, args.outputs_type = TKS_Q8_0, "outputs_type is 8");
     BAD_SHAPE(combine, args.experts = 0, "experts is 0");
     BAD_SHAPE(combine, args.outputs_stride = INT64_MAX, "outputs_stride is 9");
-    BAD_SHAPE(combine, args.slot_stride = INT64_MAX, "slot_stride is 9");
+    BAD_SHAPE(combine, args.outputs_slot_stride = INT64_MAX, "outputs_slot_stride is 9");
     INVALID(combine, args.outputs = NULL, "outputs is null");
     INVALID(combine, args.outputs = odd_address(), "outputs is 0x");
     INVALID(combine, args.first_expert = 1, "first_expert needs indices");

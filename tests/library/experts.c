@@ -63,7 +63,7 @@ static tks_experts_args random_layer(tks_type type, int64_t tokens) {
 static void has_the_bits_of_its_steps(tks_type type, tks_activation path, int64_t tokens) {
     tks_experts_args args = random_layer(type, tokens);
     args.activation = path;
-    args.gate_function = tokens % 2 ? TKS_SILU : TKS_GELU_TANH;
+    args.gate_function = tokens % 2 ? TKS_GATE_SILU : TKS_GATE_GELU_TANH;
     args.shared = random_values(tokens * ROWS, TKS_F32, 6);
     args.shared_gate = random_values(tokens, TKS_F32, 7);
     RUN(experts, &args);

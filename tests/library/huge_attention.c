@@ -46,9 +46,9 @@ static void far_axis(char *memory, tks_type type, int axis, int64_t far) {
     const int64_t most = on_vulkan() ? INT32_MAX - 1 : INT64_MAX, wanted = far / unit;
     strides[axis] = wanted > most ? most : wanted < -most ? -most : wanted;
     tks_kv_cache cache = kv_cache(memory, memory + ROOM / 2, type, N, N, N, DIM);
-    cache.key_page_stride = cache.value_page_stride = strides[0];
-    cache.key_slot_stride = cache.value_slot_stride = strides[1];
-    cache.key_head_stride = cache.value_head_stride = strides[2];
+    cache.keys_page_stride = cache.values_page_stride = strides[0];
+    cache.keys_slot_stride = cache.values_slot_stride = strides[1];
+    cache.keys_head_stride = cache.values_head_stride = strides[2];
     append(&cache, NUMBERS(127, 254, 508), ON_DEVICE(int64_t, COUNT - 1));
     const int64_t last = (N - 1) * (strides[0] + strides[1] + strides[2]) * unit;
     EXPECT(!HOLDS(memory + last, int32_t, 0));

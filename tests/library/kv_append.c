@@ -96,9 +96,9 @@ static void strides(tks_type type, tks_type input_type, int64_t key_dim, int64_t
     tks_kv_cache cache = kv_cache(memory + first_page, memory + first_page + key_bytes, type, PAGES,
                                   PAGE_SLOTS, KV_HEADS, key_dim);
     cache.value_dim = value_dim;
-    cache.key_slot_stride = cache.value_slot_stride = entry / unit;
-    cache.key_head_stride = cache.value_head_stride = PAGE_SLOTS * entry / unit;
-    cache.key_page_stride = cache.value_page_stride = -page / unit;
+    cache.keys_slot_stride = cache.values_slot_stride = entry / unit;
+    cache.keys_head_stride = cache.values_head_stride = PAGE_SLOTS * entry / unit;
+    cache.keys_page_stride = cache.values_page_stride = -page / unit;
     const char *input = device_values(numbers, count, input_type);
     tks_kv_append_args args =
         kv_append_args(&cache, input, input + key_dim * stride_unit(input_type),

@@ -84,7 +84,7 @@ static void rope_refusals(void) {
     BAD_SHAPE(rope, args.type = TKS_Q8_0, "type is 8");
     BAD_SHAPE(rope, args.positions_type = TKS_F32, "positions_type is 0");
     BAD_SHAPE(rope, args.q_out_head_stride = 4, "q_out_head_stride is 4");
-    BAD_SHAPE(rope, cache.key_slot_stride = 0, "cache.key_slot_stride is 0");
+    BAD_SHAPE(rope, cache.keys_slot_stride = 0, "cache.keys_slot_stride is 0");
     BAD_STRIDE(rope, keys_stride);
     BAD_STRIDE(rope, values_stride);
     BAD_POINTER(rope, positions);

@@ -130,7 +130,7 @@ static void shorter_unpack(size_t size) {
     args.weights = device_weights(logits, TKS_F32, 2, 3);
     args.output = device_zeros(sizeof logits);
     RUN(unpack, &args);
-    EXPECT(HOLDS(args.output, uint16_t, 0, 0x4000, 0x3c00, 0));
+    EXPECT(HOLDS(args.output, float, 0, 2, 1, 0));
     release_memory();
 }
 

@@ -213,8 +213,8 @@ bool test_products(void) {
     release_memory();
     static const float spoilers[] = {NAN, INFINITY, -INFINITY, 1e7f};
     for (int i = 0; i < COUNT_OF(spoilers); i++) spoils_one_token(spoilers[i]);
-    epilogue(TKS_SILU, 0.73105858);
-    epilogue(TKS_GELU_TANH, 0.84119199);
+    epilogue(TKS_GATE_SILU, 0.73105858);
+    epilogue(TKS_GATE_GELU_TANH, 0.84119199);
     release_memory();
     many_rows_of_ones(TKS_Q2_0, 0xaa);
     many_rows_of_ones(TKS_Q8_0, 1);

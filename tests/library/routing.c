@@ -110,8 +110,8 @@ bool test_routing(void) {
         }
         bias_only_ranks_and_is_f32();
         saturated_scores_do_not_tie();
-        other_groups_stay_out(TKS_GROUP_MAX, 2);
-        other_groups_stay_out(TKS_GROUP_TOP2_SUM, 4);
+        other_groups_stay_out(TKS_GROUP_SCORE_MAX, 2);
+        other_groups_stay_out(TKS_GROUP_SCORE_TOP2_SUM, 4);
         absent_slots_add_nothing();
     }
     return true;

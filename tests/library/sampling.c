@@ -244,6 +244,30 @@ static void invalid_rows(tks_type type) {
     SPOILS(prompt_lengths, int32_t, -1);
 }
 
+/* Penalties that change nothing give the same bits as scalars and per row, with or without a
+ * history. */
+static void neutral_penalties(tks_type type) {
+    enum { ROWS = 64, VOCAB = 5000 };
+    float *logits = random_logits(ROWS * VOCAB, 1), ones[ROWS], scalar[ROWS], per_row[ROWS];
+    for (int i = 0; i < ROWS; i++) ones[i] = 1;
+    for (int capacity = 0; capacity < 2; capacity++) {
+        release_memory();
+        tks_sample_args args =
+            sample_args(device_values(logits, ROWS * VOCAB, type), type, ROWS, VOCAB);
+        args.tokens = device_zeros(ROWS * sizeof *args.tokens);
+        args.logprobs = device_zeros(sizeof scalar);
+        args.history = device_zeros(ROWS * sizeof(int32_t)), args.history_capacity = capacity;
+        RUN(sample, &args);
+        device_read(scalar, args.logprobs, sizeof scalar);
+        args.repetition_penalties = device_values(ones, ROWS, TKS_F32);
+        RUN(sample, &args);
+        device_read(per_row, args.logprobs, sizeof per_row);
+        EXPECT(scalar[0] < 0 &&
+               memcmp((const void *)scalar, (const void *)per_row, sizeof scalar) == 0);
+    }
+    free(logits);
+}
+
 bool test_sampling(void) {
     temperature_first_or_last();
     filters();
@@ -253,6 +277,7 @@ bool test_sampling(void) {
         known_traps(all_types[i]);
         bias_and_mask(all_types[i]);
         penalties(all_types[i]);
+        neutral_penalties(all_types[i]);
         invalid_rows(all_types[i]);
     }
     return true;

@@ -97,9 +97,9 @@ static void product_defaults(void) {
     EXPECT_DEFAULTS(weights, .type = TKS_F32, .experts = 1);
     EXPECT_DEFAULTS(embed, .tokens = 1, .ids_type = TKS_I32, .output_type = TKS_F32,
                     .output_stride = TKS_DENSE, .scale = 1);
-    EXPECT_DEFAULTS(unpack, .rows = 1, .output_stride = TKS_DENSE, .output_type = TKS_F16);
+    EXPECT_DEFAULTS(unpack, .rows = 1, .output_stride = TKS_DENSE);
     EXPECT_DEFAULTS(matvec, .tokens = 1, .x_type = TKS_F32, .y_type = TKS_F32,
-                    .activation = TKS_ACTIVATION_Q8_0, .gate_function = TKS_SILU,
+                    .activation = TKS_ACTIVATION_Q8_0, .gate_function = TKS_GATE_SILU,
                     .x_stride = TKS_DENSE, .y_stride = TKS_DENSE, .residual_stride = TKS_DENSE);
 }
 
@@ -111,12 +111,12 @@ static void product_defaults(void) {
 
 static void expert_defaults(void) {
     EXPECT_DEFAULTS(route, .tokens = 1, .type = TKS_F32, .score = TKS_SCORE_SOFTMAX, .groups = 1,
-                    .top_groups = 1, .group_score = TKS_GROUP_MAX, .renormalize = 1, .scale = 1,
-                    .logits_stride = TKS_DENSE);
+                    .top_groups = 1, .group_score = TKS_GROUP_SCORE_MAX, .renormalize = 1,
+                    .scale = 1, .logits_stride = TKS_DENSE);
     EXPECT_DEFAULTS(combine, SUM_DEFAULTS, .outputs_type = TKS_F32, .experts = TKS_MAX_EXPERTS,
-                    .outputs_stride = TKS_DENSE, .slot_stride = TKS_DENSE);
+                    .outputs_stride = TKS_DENSE, .outputs_slot_stride = TKS_DENSE);
     EXPECT_DEFAULTS(experts, SUM_DEFAULTS, .x_type = TKS_F32, .activation = TKS_ACTIVATION_Q8_0,
-                    .gate_function = TKS_SILU, .x_stride = TKS_DENSE);
+                    .gate_function = TKS_GATE_SILU, .x_stride = TKS_DENSE);
 }
 
 static void refuses_adoption(const tks_vulkan_args *args, tks_status status, const char *text) {

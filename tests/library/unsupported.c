@@ -132,9 +132,9 @@ static void describe(strided *calls, int64_t count) {
     enum { DIM = 8, HEAD = DIM, SLOT = 2 * HEAD, PAGE = 2 * SLOT, ROW = SLOT };
     tks_kv_cache *cache = &calls->cache;
     *cache = kv_cache(NULL, NULL, TKS_F16, count, count, count, DIM);
-    cache->key_head_stride = cache->value_head_stride = HEAD;
-    cache->key_slot_stride = cache->value_slot_stride = SLOT;
-    cache->key_page_stride = cache->value_page_stride = PAGE;
+    cache->keys_head_stride = cache->values_head_stride = HEAD;
+    cache->keys_slot_stride = cache->values_slot_stride = SLOT;
+    cache->keys_page_stride = cache->values_page_stride = PAGE;
     tks_attention_args *fused = &calls->attention;
     *fused = attention_args(cache, NULL, NULL, count, count);
     fused->q_stride = fused->out_stride = ROW, fused->page_table_width = 1;
@@ -178,12 +178,12 @@ static words beyond_limit(const char *field, int64_t stride) {
     LIMITS(name, name, array##_head_stride)
 
 static void cache_strides(const tks_device *limited) {
-    LIMITS(attention, cache, key_page_stride)
-    LIMITS(attention, cache, value_head_stride)
-    LIMITS(attention_scores, cache, key_slot_stride)
-    LIMITS(attention_apply, cache, value_page_stride)
-    LIMITS(kv_append, cache, key_head_stride)
-    LIMITS(rope, cache, value_slot_stride)
+    LIMITS(attention, cache, keys_page_stride)
+    LIMITS(attention, cache, values_head_stride)
+    LIMITS(attention_scores, cache, keys_slot_stride)
+    LIMITS(attention_apply, cache, values_page_stride)
+    LIMITS(kv_append, cache, keys_head_stride)
+    LIMITS(rope, cache, values_slot_stride)
 }
 
 static void attention_strides(const tks_device *limited) {

@@ -39,7 +39,7 @@ BAD_VALUES = {
     "k has a head size of 16, but q has 32": lambda x: attend(x, k=x[..., :16]),
     "k has a head size of 64, but q has 32": lambda x: attend(x, k=blocks(x, 68)),
     "k has rows of 32 bytes, which is no multiple of q8_0's": lambda x: attend(x, k=blocks(x, 32)),
-    "k: cache.key_head_stride is 35, but for q8_0 must be even": lambda x: attention_scores(
+    "k: cache.keys_head_stride is 35, but for q8_0 must be even": lambda x: attention_scores(
         x, blocks(x, 35)[..., :34]
     ),
     "k: cache.keys": lambda x: attention_scores(x, blocks(x, 36)[..., 1:35]),

@@ -118,7 +118,7 @@ def check_weights(place, wrap, unwrap):
     assert len({(type(one), str(getattr(one, "device", ""))) for one in (*got, *ours)}) == 1
     require_same(tuple(map(unwrap, got)), results(*[torch.tensor(a, device=place) for a in arrays]))
     on_host = tokstep.Weights(ours[0], "q4_0", device="cpu")
-    require_same(tokstep.unpack(on_host, dtype=torch.float16), unwrap(got[-2]))
+    require_same(tokstep.unpack(on_host, dtype=torch.float32), unwrap(got[-2]))
 
 
 def check_library(place, wrap, unwrap, dtypes=(torch.float32, torch.float16)):

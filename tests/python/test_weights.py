@@ -55,8 +55,8 @@ def test_ids_in_any_form(place):
 def test_the_library_of_unpacked_rows(place):
     table = torch.randn(9, 5).half()
     weights, like = Weights(table.numpy(), device=place), torch.empty(2, 3, device=place)
-    require_same(unpack(weights, like=like), table)
-    require_same(unpack(Weights(table, device=place), 9), table[9:])
+    require_same(unpack(weights, like=like), table.float())
+    require_same(unpack(Weights(table, device=place), 9), table[9:].float())
     out = torch.zeros(3, 8, device=place)
     unpack(weights, 6, out=out[:, 2:7])
     require_same(out, torch.nn.functional.pad(table[6:].float(), (2, 1)))

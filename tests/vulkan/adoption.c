@@ -54,6 +54,64 @@ static bool missing_features(void) {
     return true;
 }
 
+static bool refuses_submits;
+
+static VkResult VKAPI_CALL submit_or_refuse(VkQueue queue, uint32_t count,
+                                            const VkSubmitInfo *submits, VkFence fence) {
+    return refuses_submits ? VK_ERROR_OUT_OF_DEVICE_MEMORY
+                           : vkQueueSubmit(queue, count, submits, fence);
+}
+
+static PFN_vkVoidFunction VKAPI_CALL find_on_device(VkDevice device, const char *name) {
+    return strcmp(name, "vkQueueSubmit") == 0 ? (PFN_vkVoidFunction)submit_or_refuse
+                                              : vkGetDeviceProcAddr(device, name);
+}
+
+static PFN_vkVoidFunction VKAPI_CALL find_with_refusals(VkInstance instance, const char *name) {
+    return strcmp(name, "vkGetDeviceProcAddr") == 0 ? (PFN_vkVoidFunction)find_on_device
+                                                    : vkGetInstanceProcAddr(instance, name);
+}
+
+/* Destroying a buffer submits every stream's calls, and cannot report that they were lost. */
+static bool lost_submit(void) {
+    own_device own = own_device_create(ALL_FEATURES);
+    own.handles.get_instance_proc_addr = (PFN_vkVoidFunction)find_with_refusals;
+    adopt_for_test(&own.handles);
+    tks_buffer *kept, *destroyed;
+    must(tks_buffer_create(on.device, 8, &kept));
+    must(tks_buffer_create(on.device, 8, &destroyed));
+    must(tks_buffer_copy(&on.exec, kept, 0, kept, 4, 4));
+    refuses_submits = true;
+    tks_buffer_destroy(destroyed);
+    refuses_submits = false;
+    EXPECT_ERROR(tks_synchronize(&on.exec), TKS_DEVICE_FAILURE, "submit the stream's calls");
+    EXPECT(HOLDS(ON_DEVICE(int32_t, 4, 5), int32_t, 4, 5));
+    tks_buffer_destroy(kept);
+    close_after_test();
+    own_device_destroy(&own);
+    return true;
+}
+
+static bool foreign_stream(void) {
+    const own_device own = own_device_create(ALL_FEATURES);
+    adopt_for_test(&own.handles);
+    tks_device *other;
+    tks_buffer *buffer;
+    tks_exec mixed = on.exec;
+    must(tks_vulkan_adopt(&own.handles, &other));
+    must(tks_stream_create(other, &mixed.stream));
+    must(tks_buffer_create(on.device, 8, &buffer));
+    EXPECT_ERROR(tks_buffer_copy(&mixed, buffer, 0, buffer, 4, 4), TKS_INVALID_ARGUMENT,
+                 "another device");
+    EXPECT_ERROR(tks_synchronize(&mixed), TKS_INVALID_ARGUMENT, "another device");
+    tks_buffer_destroy(buffer);
+    tks_stream_destroy(other, mixed.stream);
+    tks_device_close(other);
+    close_after_test();
+    own_device_destroy(&own);
+    return true;
+}
+
 /* Leaves out tks_vulkan_args' optional fields, as a caller with the first header may. */
 static bool shortest_struct(void) {
     own_device own = own_device_create(0);
@@ -181,6 +239,8 @@ int main(int argc, char **argv) {
         const char *name;
         bool (*run)(void); /* false if it cannot run on this device */
     } tests[] = {{"missing_features", missing_features},
+                 {"lost_submit", lost_submit},
+                 {"foreign_stream", foreign_stream},
                  {"shortest_struct", shortest_struct},
                  {"command_buffer", command_buffer},
                  {"without_dot_product", without_dot_product},

@@ -199,7 +199,7 @@ problem scene_pose(const operation *op, const planned_case *planned, bool quick,
     /* Only f32 shows the error budget at work. */
     const bool is_plain = planned->options & PLAIN;
     all->out_type = is_plain ? TKS_F32 : plan_type(random_below(random, TYPES + 1));
-    all->values_at = -1, all->is_causal = true, all->scale = TKS_DEFAULT_SCALE;
+    all->values_at = -1, all->is_causal = true, all->scale = TKS_ATTENTION_DEFAULT_SCALE;
     all->appends = planned->options & APPENDS;
     if (!is_plain) draw_options(all, planned->options, random);
     all->row_bytes[CACHE_KEYS] = blocks_bytes(all->cache_type, all->shape.key_dim);
@@ -220,7 +220,7 @@ void scene_describe(const problem *posed, char *text, size_t capacity) {
     if (all->computes != STAGE_SCORES) SAY(", out %s", tks_type_name(all->out_type));
     if (all->window) SAY(", window %d", all->window);
     if (!all->is_causal) SAY(", not causal");
-    if (all->scale != TKS_DEFAULT_SCALE) SAY(", scale %g", all->scale);
+    if (all->scale != TKS_ATTENTION_DEFAULT_SCALE) SAY(", scale %g", all->scale);
     if (all->softcap) SAY(", softcap %g", all->softcap);
     if (all->sinks) SAY(", sinks");
     if (all->hole_slots) SAY(", pages missing in runs of %d slots", all->hole_slots);

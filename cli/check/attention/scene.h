@@ -69,7 +69,7 @@ void scene_release(problem *posed);
 void scene_solve(problem *posed, target *reference);
 
 static inline double scene_scale(const scene *all) {
-    return all->scale == TKS_DEFAULT_SCALE ? 1 / sqrt(all->shape.key_dim) : all->scale;
+    return all->scale == TKS_ATTENTION_DEFAULT_SCALE ? 1 / sqrt(all->shape.key_dim) : all->scale;
 }
 
 static inline span scene_seen(const scene *all, const sequence *one, int32_t token) {

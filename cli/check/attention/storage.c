@@ -68,12 +68,12 @@ tks_kv_cache storage_bind(tks_kv_cache shape, const rig *stand, int64_t values_a
         values.is_dense = false;
         if (shape.keys) shape.values = (char *)shape.keys + blocks_bytes(shape.type, values_at);
     }
-    shape.key_page_stride = stride_of(keys, 0, shape.type);
-    shape.key_slot_stride = stride_of(keys, 1, shape.type);
-    shape.key_head_stride = stride_of(keys, 2, shape.type);
-    shape.value_page_stride = stride_of(&values, 0, shape.type);
-    shape.value_slot_stride = stride_of(&values, 1, shape.type);
-    shape.value_head_stride = stride_of(&values, 2, shape.type);
+    shape.keys_page_stride = stride_of(keys, 0, shape.type);
+    shape.keys_slot_stride = stride_of(keys, 1, shape.type);
+    shape.keys_head_stride = stride_of(keys, 2, shape.type);
+    shape.values_page_stride = stride_of(&values, 0, shape.type);
+    shape.values_slot_stride = stride_of(&values, 1, shape.type);
+    shape.values_head_stride = stride_of(&values, 2, shape.type);
     return shape;
 }
 

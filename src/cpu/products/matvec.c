@@ -49,7 +49,7 @@ static void sum_panel(const product *job, const tks_weights *weights, const int6
 /* Both functions are g times a sigmoid, which is taken from the side that cannot overflow. */
 INLINE vf open_gate(tks_gate_function function, vf g) {
     const double sqrt_8_over_pi = 1.5957691216057308;
-    const vf slope = function == TKS_SILU
+    const vf slope = function == TKS_GATE_SILU
                          ? vf_set((float)LOG2_E)
                          : vf_fma(g * g, vf_set((float)(0.044715 * sqrt_8_over_pi * LOG2_E)),
                                   vf_set((float)(sqrt_8_over_pi * LOG2_E)));

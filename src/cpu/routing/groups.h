@@ -22,7 +22,7 @@ INLINE void rate_groups(const tks_route_args *args, int64_t size, const float *k
         }
     }
     vf_reduce_max_each(to, best);
-    if (args->group_score == TKS_GROUP_MAX) return;
+    if (args->group_score == TKS_GROUP_SCORE_MAX) return;
     /* The second best is any lane's second, or the best of any lane but the first winner. */
     UNROLL
     for (int64_t g = 0; g < BUNDLE; g++) {

@@ -108,7 +108,7 @@ static void keep_best_groups(const tks_route_args *args, token *rows, const toke
     const int64_t groups = args->groups, size = args->experts / groups;
     for (token *row = rows; row < stop; row++) {
         _Alignas(LINE_BYTES) float scores[TKS_ROUTE_MAX_EXPERTS];
-        const bool sums_scores = args->group_score == TKS_GROUP_TOP2_SUM && !args->bias;
+        const bool sums_scores = args->group_score == TKS_GROUP_SCORE_TOP2_SUM && !args->bias;
         if (sums_scores) score_all(args, row, scores);
         for (int64_t first = 0; first < groups; first += BUNDLE)
             rate_groups(args, size, sums_scores ? scores : row->keys, first, row->groups + first);

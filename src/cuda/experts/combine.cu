@@ -35,7 +35,7 @@ __launch_bounds__(kThreads) void combine_kernel(const __grid_constant__ CombineP
 #pragma unroll
         for (int s = 0; s < kSlotsAtOnce; s++)
             if (wanted >> s & 1)
-                outputs[s].fetch(a.outputs, kType, first + (slot + s) * a.slot_stride);
+                outputs[s].fetch(a.outputs, kType, first + (slot + s) * a.outputs_slot_stride);
     };
     const unsigned slots = kAllLanes >> (kWarp - k);
     await_predecessor();
@@ -77,11 +77,11 @@ auto kernel_of(tks_type type, bool in_fours, bool skips) {
 
 tks_status run_combine(const tks_exec *exec, const tks_combine_args *args) {
     const tks_combine_args &a = *args;
-    const bool in_fours =
-        is_in_fours(a.outputs, a.outputs_type, a.outputs_stride | a.slot_stride | a.width) &&
-        is_in_fours(a.y, a.y_type, a.y_stride) &&
-        (!a.shared || is_in_fours(a.shared, a.shared_type, a.shared_stride)) &&
-        (!a.residual || is_in_fours(a.residual, a.y_type, a.residual_stride));
+    const bool in_fours = is_in_fours(a.outputs, a.outputs_type,
+                                      a.outputs_stride | a.outputs_slot_stride | a.width) &&
+                          is_in_fours(a.y, a.y_type, a.y_stride) &&
+                          (!a.shared || is_in_fours(a.shared, a.shared_type, a.shared_stride)) &&
+                          (!a.residual || is_in_fours(a.residual, a.y_type, a.residual_stride));
     const int64_t token_blocks = ceil_div<int64_t>(a.width, in_fours ? 4 * kThreads : kThreads);
     const bool skips = a.indices && a.tokens > kFewOutputs / (a.k * a.width);
     return launch(exec, kernel_of(a.outputs_type, in_fours, skips),

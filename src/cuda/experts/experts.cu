@@ -48,8 +48,8 @@ Layer layer_of(const tks_experts_args &a, char *workspace) {
     layer.batches = reinterpret_cast<Batch *>(workspace + scratch.batches);
     layer.prepared = workspace + scratch.prepared;
     layer.sum = tks_combine_of(&a, outputs);
-    layer.sum.slot_stride = padded_rows(*a.down);
-    layer.sum.outputs_stride = a.k * layer.sum.slot_stride;
+    layer.sum.outputs_slot_stride = padded_rows(*a.down);
+    layer.sum.outputs_stride = a.k * layer.sum.outputs_slot_stride;
 
     const auto add = [&](const tks_weights *weights, const Activations &x, SlotDivisor row_of_slot,
                          float *y) -> LayerProduct & {

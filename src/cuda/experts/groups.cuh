@@ -22,7 +22,7 @@ struct Grouping {
           size(static_cast<int>(args.experts / args.groups)),
           size_inverse(ceil_div(1 << kShift, size)), lane_bits(ceil_log2(size / held)),
           lane_members(held), is_as_held(size == held << lane_bits),
-          sums_two(args.group_score == TKS_GROUP_TOP2_SUM), keys_are_logits(!args.bias) {
+          sums_two(args.group_score == TKS_GROUP_SCORE_TOP2_SUM), keys_are_logits(!args.bias) {
         if (is_as_held) return;
         lane_bits = std::max(ceil_log2(kWarp) - ceil_log2(groups), 0);
         lane_members = ceil_div(size, 1 << lane_bits);

@@ -20,7 +20,7 @@ struct Epilogue {
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.
 TKS_DEVICE float open_gate(tks_gate_function function, float g) {
     constexpr float kSqrt8OverPi = 1.5957691216f;
-    const float u = function == TKS_SILU ? g : kSqrt8OverPi * g * fmaf(0.044715f * g, g, 1);
+    const float u = function == TKS_GATE_SILU ? g : kSqrt8OverPi * g * fmaf(0.044715f * g, g, 1);
     return g * sigmoid(u);
 }
 

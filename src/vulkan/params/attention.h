@@ -52,17 +52,18 @@ IN_BOTH uint32_t part_bytes(uint32_t value_dim) { return VECTOR_BYTES + 4U * val
 #define IS_CAUSAL (1U << 22)
 #define IS_RING (1U << 23)
 
-/* A position that is not seen reads the zeros of the workspace's header, just before `parts`. */
+/* A position that is not seen reads zeros from the workspace's header, this far before the
+ * address in `parts`. */
 #define ZEROS_BYTES 4096U
 
 /* A stage has no page table. SCORES has its scores in place of the values, with the strides of a
- * row and of a head in those of a page and of a head. APPLY has the probabilities in place of `q`.
- */
+ * row and of a head in those of a page and of a head. APPLY has the probabilities in place of
+ * the queries. */
 struct attention_params {
     uint64_t q, keys, values, lengths, query_offsets, page_table, parts;
     int32_t q_stride, q_head_stride, page_table_stride;
-    int32_t key_page_stride, key_slot_stride, key_head_stride;
-    int32_t value_page_stride, value_slot_stride, value_head_stride;
+    int32_t keys_page_stride, keys_slot_stride, keys_head_stride;
+    int32_t values_page_stride, values_slot_stride, values_head_stride;
     uint32_t pages, page_slots, capacity, window, rows, options, call;
     float scale, softcap;
 };

@@ -30,7 +30,8 @@ IN_BOTH uint32_t adjusted_bytes(uint32_t vocab, uint32_t lanes) {
 
 struct summarize_params {
     uint64_t logits, summaries, temperature;
-    int64_t stride; /* in bytes */
+    uint64_t repetitions, frequencies, presences, prompt_lengths; /* sampling's, or null */
+    int64_t stride;                                               /* in bytes */
     uint32_t vocab, has_temperatures;
 };
 

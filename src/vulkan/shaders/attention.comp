@@ -97,11 +97,11 @@ void find_rows(uint first, uint end, uint side) {
         page = int_at(after(p.page_table, query.sequence, 4L * p.page_table_stride), entry);
         slot -= entry * p.page_slots, is_seen = page < p.pages;
     }
-    key_rows[thread()] = is_seen ? row_at(p.keys, page, p.key_page_stride, slot, p.key_slot_stride,
-                                          p.key_head_stride)
+    key_rows[thread()] = is_seen ? row_at(p.keys, page, p.keys_page_stride, slot,
+                                          p.keys_slot_stride, p.keys_head_stride)
                                  : zeros();
-    value_rows[side][thread()] = is_seen ? row_at(p.values, page, p.value_page_stride, slot,
-                                                  p.value_slot_stride, p.value_head_stride)
+    value_rows[side][thread()] = is_seen ? row_at(p.values, page, p.values_page_stride, slot,
+                                                  p.values_slot_stride, p.values_head_stride)
                                          : zeros();
 }
 
@@ -207,7 +207,7 @@ void score_tile(uint first, uint side) {
     UNROLL
     for (uint q = 0; q < QUERIES; q++) {
         if (STAGE == SCORES && q < heads && first + own < p.capacity)
-            set_float(head_of(p.values, p.value_page_stride, p.value_head_stride, q, 4),
+            set_float(head_of(p.values, p.values_page_stride, p.values_head_stride, q, 4),
                       first + own, scores[q]);
     }
 }

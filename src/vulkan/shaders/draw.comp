@@ -90,6 +90,7 @@ uint64_t find_prefix(inout uint64_t low, Amount goal) {
     uint count = sorted_count;
     if (count > MAX_GATHERED) {
         if (!search(true, range, goal, 128, 0)) return range.above.mass;
+        list_groups(range.low); // no later question looks lower
         count = gather(range);
         sort_gathered(count);
     }

@@ -14,6 +14,7 @@ const float LOG2_E = 1.44269504, LN_2 = 0.693147181;
 uint magnitude(float x) { return BITS(x) & ~SIGN; }
 bool is_nan(float x) { return magnitude(x) > INFINITY_BITS; }
 bool is_finite(float x) { return magnitude(x) < INFINITY_BITS; }
+bool is_positive(float x) { return BITS(x) - 1 < INFINITY_BITS - 1; } // and finite
 bool is_masked(float x) { return BITS(x) == MASK_BITS; }
 
 // Which NaN comes of arithmetic may differ from one pipeline to the next, so every store makes it

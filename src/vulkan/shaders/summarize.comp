@@ -18,6 +18,14 @@ PARAMS(summarize_params);
 
 const uint GROUP = GROUP_BYTES / BYTES;
 
+// With no history these change nothing, but one outside its limits still spoils the row.
+bool has_bad_penalty(uint row) {
+    return (p.repetitions != 0 && !is_positive(float_at(p.repetitions, row))) ||
+           (p.frequencies != 0 && !is_finite(float_at(p.frequencies, row))) ||
+           (p.presences != 0 && !is_finite(float_at(p.presences, row))) ||
+           (p.prompt_lengths != 0 && int_at(p.prompt_lengths, row) < 0);
+}
+
 void main() {
     const uint row = outer(), group = inner() * THREADS + thread(), row_bytes = p.vocab * BYTES;
     if (group / LANES >= tiles_of(row_bytes, LANES)) return;
@@ -44,7 +52,8 @@ void main() {
             v[i] = shifted(v[i], i + 1 < VECTORS ? v[(i + 1) % VECTORS] : beyond, skew);
     }
     uint key;
-    const vec4 tile = summarize(TYPE, v, inverse, ALSO_AT_1, key);
+    vec4 tile = summarize(TYPE, v, inverse, ALSO_AT_1, key);
+    if (ALSO_AT_1 && group == 0 && has_bad_penalty(row)) tile.y = NAN;
     const uint64_t summary = after(p.summaries, row, summary_bytes(row_bytes, LANES));
     if (4 * group < tiles_offset(row_bytes)) store_word(summary + 4 * group, key);
     if (lane() == 0)
