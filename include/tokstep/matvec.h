@@ -3,8 +3,8 @@
  *     y = weights * x + bias + residual                              or, with a gate,
  *     y = f(gate * x + gate_bias) * (weights * x + bias) + residual
  *
- * Sums are f32, and only y is rounded to its type. The weights are read once for up to 16 tokens;
- * more go in passes.
+ * Sums are f32, and only y is rounded to its type. The weights are read once for up to 16 tokens
+ * (8 on Vulkan); more go in passes.
  *
  * On one back end and instruction set, a token's outputs have the same bits whatever the other
  * tokens, their number, any address or stride, or the thread count. Activations that tks_quantize
