@@ -61,6 +61,7 @@ class ClusterMail {
 
     // Waits until the expected bytes have come. A cluster's blocks run together, so they will.
     TKS_DEVICE void receive() const {
+        // NOLINTNEXTLINE(bugprone-infinite-loop): the assembly sets it
         for (unsigned done = 0; !done;)
             asm volatile("{ .reg .pred p;\n"
                          "mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;\n"

@@ -15,7 +15,7 @@ namespace tks {
 template <class To, class From> TKS_DEVICE To bit_cast(From from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
-    memcpy(static_cast<void *>(&to), &from, sizeof to);
+    memcpy(static_cast<void *>(&to), static_cast<const void *>(&from), sizeof to);
     return to;
 }
 

@@ -180,7 +180,7 @@ tks_status launch(const tks_exec *exec, void (*kernel)(Params), Grid grid, const
     void *arguments[] = {const_cast<Params *>(&params)};
     const ContextScope scope(gpu);
     TKS_TRY(scope.status());
-    const CUfunction function = gpu.functions[reinterpret_cast<const void *>(kernel)];
+    CUfunction function = gpu.functions[reinterpret_cast<const void *>(kernel)];
     return checked(gpu.launch_kernel(&config, function, arguments, nullptr), "launch a kernel");
 }
 

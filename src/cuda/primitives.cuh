@@ -45,7 +45,8 @@ TKS_DEVICE int bit_width(unsigned value) { return 32 - __clz(static_cast<int>(va
 
 // The same value, but the compiler must have it in a thread's own register here and now.
 template <class Value> TKS_DEVICE Value pinned(Value value) {
-    if constexpr (sizeof value == 8)
+    // NOLINTNEXTLINE(bugprone-branch-clone): the constraints differ
+    if constexpr (sizeof(Value) == 8)
         asm volatile("" : "+l"(value));
     else
         asm volatile("" : "+r"(value));
@@ -190,6 +191,7 @@ TKS_DEVICE int take_places(int *counter, int wanted) {
 }
 
 // The first half of arrive_last. Only the `counting` thread learns the answer.
+// NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes it
 TKS_DEVICE bool count_arrival(unsigned *counter, int blocks, int counting) {
     __syncthreads();
     if (thread_id() != counting) return false;

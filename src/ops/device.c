@@ -43,8 +43,9 @@ void tks_device_options_init(tks_device_options *options, size_t size) {
 /* Gives -1 for an instruction set that only other builds have. */
 static tks_status find_tier(const char *source, const char *isa, int *tier) {
     static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
-    *tier = TIERS - 1;
-    while (*tier >= 0 && strcmp(isa, tiers[*tier].isa) != 0) --*tier;
+    *tier = -1;
+    for (int i = 0; i < TIERS; i++)
+        if (strcmp(isa, tiers[i].isa) == 0) *tier = i;
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(isa, known[i]) == 0) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,

@@ -3,6 +3,7 @@ foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
   tokstep_add_device_test(harness.check.${device} ${device} sh ${CMAKE_CURRENT_SOURCE_DIR}/passes.sh
     $<TARGET_FILE:tokstep_cli> ${device})
 endforeach()
+set_tests_properties(harness.check.vulkan PROPERTIES COST 100) # the longest, so it starts first
 tokstep_add_test(harness.usage sh ${CMAKE_CURRENT_SOURCE_DIR}/usage.sh $<TARGET_FILE:tokstep_cli>)
 
 include(CheckLinkerFlag)

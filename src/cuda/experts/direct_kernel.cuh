@@ -171,7 +171,7 @@ class LayerSum {
 template <class Layout, class Product, int kWarps>
 __global__
 __launch_bounds__(kWarps *kWarp) void direct_kernel(const __grid_constant__ DirectParams p) {
-    extern __shared__ uint4 shared_vectors[];
+    extern __shared__ uint4 shared_vectors[]; // NOLINT(readability-redundant-declaration)
     char *const shared = reinterpret_cast<char *>(shared_vectors);
     const Share &share = p.share;
     const int warp = uniform(warp_id()), team = warp / p.team_warps;
