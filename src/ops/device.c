@@ -40,12 +40,11 @@ void tks_device_options_init(tks_device_options *options, size_t size) {
     tks_struct_init(&option_layout, options, size);
 }
 
-/* Gives -1 for an instruction set that only other builds have. */
+/* Gives TIERS for an instruction set that only other builds have. */
 static tks_status find_tier(const char *source, const char *isa, int *tier) {
     static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
-    *tier = -1;
-    for (int i = 0; i < TIERS; i++)
-        if (strcmp(isa, tiers[i].isa) == 0) *tier = i;
+    *tier = 0;
+    while (*tier < TIERS && strcmp(isa, tiers[*tier].isa) != 0) ++*tier;
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(isa, known[i]) == 0) return TKS_OK;
     return TKS_FAIL(TKS_INVALID_ARGUMENT,
@@ -56,12 +55,12 @@ static tks_status find_tier(const char *source, const char *isa, int *tier) {
 /* The best tier that the processor has and that the option, or else the environment, allows. */
 static tks_status best_tier(const char *max_isa, int *tier) {
     const char *variable = getenv("TOKSTEP_ISA");
-    *tier = -1;
+    *tier = TIERS;
     if (max_isa)
         TKS_TRY(find_tier("max_isa", max_isa, tier));
     else if (variable && *variable)
         TKS_TRY(find_tier("TOKSTEP_ISA", variable, tier));
-    if (*tier < 0) *tier = TIERS - 1;
+    if (*tier >= TIERS) *tier = TIERS - 1;
     while (*tier > 0 && !tiers[*tier].is_present()) --*tier;
     return TKS_OK;
 }
@@ -73,7 +72,7 @@ static tks_status open_cpu(tks_device *device, const char *isa, const tks_device
     TKS_TRY(best_tier(options->max_isa, &best));
     int tier = best;
     if (isa) TKS_TRY(find_tier("the instruction set", isa, &tier));
-    if (tier < 0) return TKS_FAIL(TKS_UNSUPPORTED, "cpu:%s is not in this build", isa);
+    if (tier >= TIERS) return TKS_FAIL(TKS_UNSUPPORTED, "cpu:%s is not in this build", isa);
     if (tier > best)
         return TKS_FAIL(TKS_UNSUPPORTED, "cpu:%s is not available: %s stops at %s", tiers[tier].isa,
                         tiers[tier].is_present() ? "max_isa or TOKSTEP_ISA" : "this processor",
