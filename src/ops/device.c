@@ -41,7 +41,7 @@ void tks_device_options_init(tks_device_options *options, size_t size) {
 }
 
 /* Gives TIERS for an instruction set that only other builds have. */
-static tks_status find_tier(const char *source, const char *isa, int *tier) {
+static tks_status find_tier(const char *source, const char *isa, unsigned *tier) {
     static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
     *tier = 0;
     while (*tier < TIERS && strcmp(isa, tiers[*tier].isa) != 0) ++*tier;
@@ -53,7 +53,7 @@ static tks_status find_tier(const char *source, const char *isa, int *tier) {
 }
 
 /* The best tier that the processor has and that the option, or else the environment, allows. */
-static tks_status best_tier(const char *max_isa, int *tier) {
+static tks_status best_tier(const char *max_isa, unsigned *tier) {
     const char *variable = getenv("TOKSTEP_ISA");
     *tier = TIERS;
     if (max_isa)
@@ -68,9 +68,9 @@ static tks_status best_tier(const char *max_isa, int *tier) {
 static tks_status open_cpu(tks_device *device, const char *isa, const tks_device_options *options) {
     if (options->threads != TKS_ALL_THREADS)
         TKS_TRY(tks_check_range("threads", options->threads, 1, TKS_MAX_THREADS));
-    int best;
+    unsigned best;
     TKS_TRY(best_tier(options->max_isa, &best));
-    int tier = best;
+    unsigned tier = best;
     if (isa) TKS_TRY(find_tier("the instruction set", isa, &tier));
     if (tier >= TIERS) return TKS_FAIL(TKS_UNSUPPORTED, "cpu:%s is not in this build", isa);
     if (tier > best)
@@ -78,7 +78,7 @@ static tks_status open_cpu(tks_device *device, const char *isa, const tks_device
                         tiers[tier].is_present() ? "max_isa or TOKSTEP_ISA" : "this processor",
                         tiers[best].isa);
     tks_host_open(device, options);
-    for (int i = 0; i <= tier; i++) tiers[i].install(&device->kernels);
+    for (unsigned i = 0; i <= tier; i++) tiers[i].install(&device->kernels);
     snprintf(device->info.name, sizeof device->info.name, "cpu:%s", tiers[tier].isa);
     snprintf(device->info.isa, sizeof device->info.isa, "%s", tiers[tier].isa);
     return TKS_OK;
@@ -176,10 +176,10 @@ size_t tks_device_list(char (*names)[TKS_DEVICE_NAME_BYTES], size_t capacity) {
         if (count < capacity) snprintf(names[count], sizeof *names, "vulkan:%d", ordinal);
         count++;
     }
-    int best;
+    unsigned best;
     /* A mistyped TOKSTEP_ISA is reported when the device is opened. */
     if (best_tier(NULL, &best) != TKS_OK) best = 0;
-    for (int tier = best; tier >= 0; tier--, count++)
+    for (int tier = (int)best; tier >= 0; tier--, count++)
         if (count < capacity) snprintf(names[count], sizeof *names, "cpu:%s", tiers[tier].isa);
     return count;
 }
