@@ -47,7 +47,10 @@ uint warp_sum(uint value) { return lanes_sum(value, LANES); }
 float warp_sum(float value) { return lanes_sum(value, LANES); }
 uint64_t warp_sum(uint64_t value) { return lanes_sum(value, LANES); }
 
-// A bit for each lane. A subgroup of several warps has a word of the ballot for each.
+// A bit for each lane, out of a subgroup's that may hold several warps.
 uint warp_ballot(bool says) {
-    return subgroupBallot(says)[SUBGROUP > 32 ? gl_SubgroupInvocationID / 32 : 0];
+    const uvec4 all = subgroupBallot(says);
+    if (SUBGROUP == LANES) return all.x;
+    const uint first = gl_SubgroupInvocationID - lane();
+    return all[first / 32] >> first % 32 & ~0U >> (32 - LANES);
 }
