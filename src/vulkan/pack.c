@@ -25,9 +25,9 @@ static size_t bytes_of_strip(const tks_weights *weights) {
     return strip_bytes(tks_vk_units(weights), format.low_bits + format.high_bits, format.scales);
 }
 
+/* Strips are whole vectors, which is all the alignment that the shaders need. */
 size_t tks_vk_matrix_bytes(const tks_weights *weights) {
-    const int64_t bytes = tks_vk_strips(weights) * (int64_t)bytes_of_strip(weights);
-    return (size_t)tks_vk_ceil_div(bytes, TKS_WEIGHTS_ALIGNMENT) * TKS_WEIGHTS_ALIGNMENT;
+    return (size_t)tks_vk_strips(weights) * bytes_of_strip(weights);
 }
 
 /* Takes `bits` bits of each code, from bit `from` on. Once inlined, it has no division. */

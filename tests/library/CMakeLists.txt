@@ -21,7 +21,7 @@ target_link_libraries(library_tests PRIVATE library_testing Threads::Threads ${C
 set_target_properties(library_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 # These need few pipelines, each of which takes a software driver up to a second to compile.
-set(quick_on_vulkan kv_append runtime threads unsupported workspace)
+set(quick_on_vulkan kv_append refusals runtime threads unsupported workspace)
 
 foreach(device IN LISTS TOKSTEP_TEST_DEVICES)
   set(suites attention attention_parts attention_workspace cases draws experts kv_append products

@@ -92,9 +92,11 @@ static void weights_refusals(void) {
     BAD_WEIGHTS(args.scales = odd_address(), true, invalid, "scales is 0x");
     BAD_WEIGHTS(args.memory = memory + 16, true, invalid, "must be aligned to 64 bytes");
     BAD_WEIGHTS(args.memory_bytes--, true, invalid, "but these weights need");
-    BAD_WEIGHTS(args.blocks = memory + 8, true, invalid, "memory overlaps blocks");
-    BAD_WEIGHTS((args.scales = (float *)memory, args.memory_bytes = 1024), true, invalid,
-                "memory overlaps scales");
+    if (!on_vulkan()) { /* where the source is never in device memory */
+        BAD_WEIGHTS(args.blocks = memory + 8, true, invalid, "memory overlaps blocks");
+        BAD_WEIGHTS((args.scales = (float *)memory, args.memory_bytes = 1024), true, invalid,
+                    "memory overlaps scales");
+    }
     BAD_WEIGHTS((args.memory = NULL, args.rows = TKS_MAX_ROWS, args.width = 1 << 16), true,
                 TKS_DEVICE_FAILURE, "out of");
     tks_weights_info info;

@@ -5,6 +5,8 @@ function(tokstep_add_vulkan_test name)
 endfunction()
 
 tokstep_add_test(vulkan.required sh ${here}/required.sh $<TARGET_FILE:tokstep_cli>)
+# One strip of TQ1_0 comes nearest to the limit on packed size, and is not in the quick check.
+tokstep_add_vulkan_test(smallest_packing $<TARGET_FILE:tokstep_cli> check unpack --case 10 --device vulkan)
 tokstep_add_vulkan_test(examples sh ${here}/examples.sh $<TARGET_FILE_DIR:topk_example>)
 if(TOKSTEP_TEST_INTERPRETER)
   set(python env TOKSTEP=$<TARGET_FILE:tokstep_cli> TOKSTEP_TEST_DEVICE=vulkan
