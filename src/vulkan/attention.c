@@ -49,9 +49,14 @@ static bool is_aligned(const tks_kv_side *side) {
     return (tks_vk_address(side->data) | (uint64_t)strides) % VECTOR_BYTES == 0;
 }
 
+typedef struct attention_plan {
+    tks_vk_kernel kernel;
+    uint32_t queries, tile; /* the heads of a workgroup, and the positions it takes at a time */
+} attention_plan;
+
 /* A GPU gets a pipeline for each shape. A CPU shares them, since it is slow to compile. */
-static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job *job,
-                               uint32_t stage, uint32_t options) {
+static attention_plan plan_of(const tks_device *device, const tks_attention_job *job,
+                              uint32_t stage, uint32_t options) {
     const tks_vk_traits *traits = tks_vk_traits_of(device);
     const tks_kv *cache = &job->cache;
     const bool has_vectors =
@@ -60,12 +65,13 @@ static tks_vk_kernel kernel_of(const tks_device *device, const tks_attention_job
     const bool is_built_in = has_vectors && !traits->is_software;
     const uint32_t queries =
         is_built_in ? 1U << tks_vk_log2(tks_vk_min(job->group, MAX_QUERIES)) : MAX_QUERIES;
-    return (tks_vk_kernel){&tks_shader_attention,
-                           THREADS,
-                           {has_vectors ? tks_vk_type(cache->type) : ANY_FLOATS, stage, queries,
-                            row_lanes_of(traits, job, stage),
-                            is_built_in ? (uint32_t)cache->kv_heads : 0},
-                           is_built_in ? options : 0};
+    const uint32_t row_lanes = row_lanes_of(traits, job, stage);
+    const tks_vk_kernel kernel = {&tks_shader_attention,
+                                  THREADS,
+                                  {has_vectors ? tks_vk_type(cache->type) : ANY_FLOATS, stage,
+                                   queries, row_lanes, is_built_in ? (uint32_t)cache->kv_heads : 0},
+                                  is_built_in ? options : 0};
+    return (attention_plan){kernel, queries, tile_positions(THREADS, row_lanes)};
 }
 
 static struct attention_params params_of(const tks_exec *exec, const tks_attention_job *job,
@@ -137,21 +143,19 @@ static tks_status finish(const tks_exec *exec, const tks_attention_job *job,
 
 static tks_status run(const tks_exec *exec, const tks_attention_job *job, uint32_t stage) {
     struct attention_params params = params_of(exec, job, stage == APPLY ? &job->scores : &job->q);
-    const tks_vk_kernel kernel = kernel_of(exec->device, job, stage, params.options);
-    const uint32_t queries = kernel.constants[2],
-                   tile = tile_positions(THREADS, kernel.constants[3]);
-    uint32_t parts =
-        most_parts(ceil_div((uint32_t)tks_longest_span(job), tile), (uint32_t)job->cache.kv_heads);
+    const attention_plan plan = plan_of(exec->device, job, stage, params.options);
+    uint32_t parts = most_parts(ceil_div((uint32_t)tks_longest_span(job), plan.tile),
+                                (uint32_t)job->cache.kv_heads);
     if (stage == SCORES) {
         params.values = tks_vk_address(job->scores.data);
         params.values_page_stride = (int32_t)job->scores.stride;
         params.values_head_stride = (int32_t)job->scores.head_stride;
-        parts = ceil_div(params.capacity, tile);
+        parts = ceil_div(params.capacity, plan.tile);
     }
-    const tks_vk_grid grid = {job->cache.kv_heads * tks_vk_ceil_div(job->group, queries),
+    const tks_vk_grid grid = {job->cache.kv_heads * tks_vk_ceil_div(job->group, plan.queries),
                               (int64_t)job->batch * job->tokens * parts, false};
-    TKS_TRY(tks_vk_dispatch(exec, &kernel, grid, TKS_VK_PARAMS(params)));
-    return stage == SCORES ? TKS_OK : finish(exec, job, &params, tile, parts, stage == FUSED);
+    TKS_TRY(tks_vk_dispatch(exec, &plan.kernel, grid, TKS_VK_PARAMS(params)));
+    return stage == SCORES ? TKS_OK : finish(exec, job, &params, plan.tile, parts, stage == FUSED);
 }
 
 static tks_status run_fused(const tks_exec *exec, const tks_attention_job *job) {

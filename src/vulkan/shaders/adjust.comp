@@ -141,8 +141,8 @@ void main() {
                   p.prompt_lengths != 0 ? int_at(p.prompt_lengths, row) : 0);
     const float inverse =
         inverse_of(FLOAT(setting(p.temperature, has(p.vocab, PER_ROW_TEMPERATURE), row)));
-    const bool is_valid = is_positive(own.repetition) && is_finite(own.frequency) &&
-                          is_finite(own.presence) && own.count >= 0 && own.prompt_length >= 0;
+    const bool is_valid = own.count >= 0 && are_penalties(own.repetition, own.frequency,
+                                                          own.presence, own.prompt_length);
     uint key;
     vec4 raw = summarize(F32, x, 1, false, key);
     if (!is_valid) raw.y = NAN;

@@ -55,6 +55,11 @@ bool is_temperature(float temperature) {
     return BITS(temperature) >= MIN_NORMAL_BITS && BITS(temperature) <= BITS(1e30);
 }
 
+bool are_penalties(float repetition, float frequency, float presence, int prompt_length) {
+    return is_positive(repetition) && is_finite(frequency) && is_finite(presence) &&
+           prompt_length >= 0;
+}
+
 // Turns a logit into (logit - maximum) / temperature. Near the least temperature, differences that
 // a GPU would flush to zero matter. They occur only under a tiny maximum, so such a row is lifted.
 struct Scale {

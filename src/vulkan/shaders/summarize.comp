@@ -20,10 +20,10 @@ const uint GROUP = GROUP_BYTES / BYTES;
 
 // With no history these change nothing, but one outside its limits still spoils the row.
 bool has_bad_penalty(uint row) {
-    return (p.repetitions != 0 && !is_positive(float_at(p.repetitions, row))) ||
-           (p.frequencies != 0 && !is_finite(float_at(p.frequencies, row))) ||
-           (p.presences != 0 && !is_finite(float_at(p.presences, row))) ||
-           (p.prompt_lengths != 0 && int_at(p.prompt_lengths, row) < 0);
+    return !are_penalties(p.repetitions != 0 ? float_at(p.repetitions, row) : 1,
+                          p.frequencies != 0 ? float_at(p.frequencies, row) : 0,
+                          p.presences != 0 ? float_at(p.presences, row) : 0,
+                          p.prompt_lengths != 0 ? int_at(p.prompt_lengths, row) : 0);
 }
 
 void main() {
