@@ -62,6 +62,7 @@ typedef struct tks_kernels {
     tks_status (*advance)(const tks_exec *exec, const tks_advance_args *args);
     tks_status (*floor)(const tks_exec *exec, const tks_floor_args *args);
     bool (*has_weight_type)(tks_type type); /* null if it has them all */
+    bool packs_from_host; /* `pack` reads the host's memory, which the device's is apart from */
     /* The greatest stride of a tks_heads, a tks_kv_side or a page table, in what the public struct
      * counts. 0 for no limit. */
     int64_t max_attention_stride;

@@ -43,13 +43,13 @@ void tks_device_options_init(tks_device_options *options, size_t size) {
 /* Gives TIERS for an instruction set that only other builds have. */
 static tks_status find_tier(const char *source, const char *isa, unsigned *tier) {
     static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
+    _Static_assert(sizeof known / sizeof *known == 4, "the message below names each");
     *tier = 0;
     while (*tier < TIERS && strcmp(isa, tiers[*tier].isa) != 0) ++*tier;
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(isa, known[i]) == 0) return TKS_OK;
-    return TKS_FAIL(TKS_INVALID_ARGUMENT,
-                    "%s is \"%.40s\", but must be one of: reference, avx2, avx512, neon", source,
-                    isa);
+    return TKS_FAIL(TKS_INVALID_ARGUMENT, "%s is \"%.40s\", but must be one of: %s, %s, %s, %s",
+                    source, isa, known[0], known[1], known[2], known[3]);
 }
 
 /* The best tier that the processor has and that the option, or else the environment, allows. */

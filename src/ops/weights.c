@@ -71,8 +71,8 @@ static tks_status check_memory(const tks_device *device, const tks_weights_args 
     if (args->memory_bytes < bytes)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "memory_bytes is %zu, but these weights need %zu",
                         args->memory_bytes, bytes);
-    /* Vulkan's addresses are not the host's, and may equal them by chance. */
-    if (device->info.backend == TKS_BACKEND_VULKAN) return TKS_OK;
+    /* The device's addresses may then equal the source's by chance. */
+    if (device->kernels.packs_from_host) return TKS_OK;
     const int64_t rows = args->experts * args->rows;
     const tks_source source = tks_dense_source(args->type, args->width, NULL, args->scales);
     TKS_TRY(check_apart("blocks", args->blocks, (size_t)(rows * source.row_bytes), args->memory,

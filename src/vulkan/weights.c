@@ -70,6 +70,7 @@ static tks_status run_unpack(const tks_exec *exec, const tks_unpack_args *args) 
 
 void tks_vk_install_weights(tks_kernels *kernels) {
     kernels->has_weight_type = has_weight_type;
+    kernels->packs_from_host = true;
     kernels->matrix_bytes = tks_vk_matrix_bytes;
     kernels->pack = tks_vk_pack;
     kernels->embed = run_embed;
