@@ -16,7 +16,7 @@
 
 PARAMS(adjust_params);
 
-const uint GROUP = GROUP_BYTES / 4, RUN = THREADS * GROUP, IN_FLIGHT = 4;
+const uint GROUP = GROUP_BYTES / 4, RUN = THREADS * GROUP;
 
 // Each token's tally. A thread's are a row apart, to spread the banks.
 shared uint slots[RUN];
@@ -26,7 +26,7 @@ uint row, vocab;
 uint allowed;     // by the mask: a bit for each of the thread's tokens
 uvec4 x[VECTORS]; // the thread's group, as f32
 
-bool is_own(int64_t id) { return uint64_t(id) < vocab && uint(id) / RUN == inner(); }
+bool is_own(uint token) { return token < vocab && token / RUN == inner(); }
 
 void clear_slots() {
     UNROLL
@@ -39,33 +39,59 @@ struct Penalties {
     int count, prompt_length;
 };
 
+// A thread holds a few entries of each list. Its first are fetched along with the logits, since
+// latency bounds a workgroup.
+const uint HELD_BIASES = 2, HELD_IDS = 8;
+uint biased[HELD_BIASES], ids[HELD_IDS]; // of a wide id, the low word
+
+void fetch_biased(uint start) {
+    const uint64_t tokens = after(p.bias_tokens, row, 4L * p.bias_stride);
+    UNROLL
+    for (uint i = 0; i < HELD_BIASES; i++)
+        biased[i] = int_at(tokens, min(start + i * THREADS, p.bias_count - 1));
+}
+
+uint64_t history_at(uint slot) {
+    const uint bytes = has(p.vocab, WIDE_HISTORY) ? 8 : 4;
+    return after(after(p.history, row, int64_t(p.history_stride) * bytes), slot, bytes);
+}
+
+void fetch_ids(uint start) {
+    UNROLL
+    for (uint i = 0; i < HELD_IDS; i++)
+        ids[i] = load_word(history_at(min(start + i * THREADS, p.capacity - 1)));
+}
+
 // A tally is the number of the token's last entry, from 1.
 void tally_biases() {
-    const uint64_t tokens = after(p.bias_tokens, row, 4L * p.bias_stride);
-    for (uint entry = thread(); entry < p.bias_count; entry += THREADS) {
-        const int token = int_at(tokens, entry);
-        if (is_own(token)) atomicMax(slots[slot_of(token)], entry + 1);
+    for (uint start = thread(); start < p.bias_count; start += HELD_BIASES * THREADS) {
+        if (start >= THREADS) fetch_biased(start);
+        UNROLL
+        for (uint i = 0; i < HELD_BIASES; i++) {
+            const uint entry = start + i * THREADS;
+            if (entry < p.bias_count && is_own(biased[i]))
+                atomicMax(slots[slot_of(biased[i])], entry + 1);
+        }
     }
 }
 
 // A tally has its top bit set, and counts the token's positions after the prompt.
+void tally_position(Penalties own, uint token, uint slot, uint used, uint next) {
+    if (has(p.vocab, WIDE_HISTORY) && load_word(history_at(slot) + 4) != 0) return;
+    const uint age = next - slot + (slot < next ? 0 : used);
+    atomicOr(slots[slot_of(token)], SIGN);
+    if (own.count - age >= own.prompt_length) atomicAdd(slots[slot_of(token)], 1);
+}
+
 void tally_history(Penalties own) {
-    const bool is_wide = has(p.vocab, WIDE_HISTORY);
-    const uint64_t history = after(p.history, row, (is_wide ? 8L : 4L) * p.history_stride);
     const uint used = min(own.count, p.capacity), next = own.count % p.capacity;
-    for (uint start = thread(); start < used; start += IN_FLIGHT * THREADS) {
-        int64_t ids[IN_FLIGHT];
+    for (uint start = thread(); start < used; start += HELD_IDS * THREADS) {
+        if (start >= THREADS) fetch_ids(start);
         UNROLL
-        for (uint i = 0; i < IN_FLIGHT; i++)
-            ids[i] = id_at(history, is_wide, min(start + i * THREADS, used - 1));
-        UNROLL
-        for (uint i = 0; i < IN_FLIGHT; i++) {
-            const uint slot = start + i * THREADS, age = next - slot + (slot < next ? 0 : used);
-            if (slot < used && is_own(ids[i])) {
-                atomicOr(slots[slot_of(uint(ids[i]))], SIGN);
-                if (own.count - age >= own.prompt_length)
-                    atomicAdd(slots[slot_of(uint(ids[i]))], 1);
-            }
+        for (uint i = 0; i < HELD_IDS; i++) {
+            const uint slot = start + i * THREADS;
+            RARELY
+            if (slot < used && is_own(ids[i])) tally_position(own, ids[i], slot, used, next);
         }
     }
 }
@@ -118,10 +144,27 @@ void apply_tallies(bool is_bias, Penalties own) {
     }
 }
 
+// Two neighbours write both their groups together, so that each store fills 32 bytes.
+void write_adjusted(uint64_t to, uint group) {
+    const bool is_odd = has(group, 1);
+    const uint first = (group & ~1) * GROUP;
+    const uvec4 low = subgroupShuffleXor(is_odd ? x[0] : x[1], 1),
+                high = subgroupShuffleXor(is_odd ? x[2] : x[3], 1);
+    const uvec4 own[VECTORS] = {is_odd ? low : x[0], is_odd ? high : x[2], is_odd ? x[1] : low,
+                                is_odd ? x[3] : high};
+    UNROLL
+    for (uint i = 0; i < VECTORS; i++) {
+        if (first + i / 2 * GROUP < vocab)
+            store_vector(to + 4 * first + (2 * i + group % 2) * VECTOR_BYTES, own[i]);
+    }
+}
+
 void main() {
     row = outer(), vocab = field(p.vocab, 0, COUNT_BITS);
     const uint group = inner() * THREADS + thread(), first = group * GROUP;
     const uint64_t logits = after(p.logits, row, int64_t(p.stride) * BYTES);
+    if (p.bias_count > 0) fetch_biased(thread());
+    if (p.capacity > 0) fetch_ids(thread());
     uvec4 v[VECTORS];
     v[0] = load_logits(logits, int(first), int(vocab)),
     v[1] = load_logits(logits, int(first + PER_VECTOR), int(vocab));
@@ -161,9 +204,5 @@ void main() {
         store_vector(summary + tiles_offset(4 * vocab) + at, BITS(tile));
         store_vector(summary + summary_bytes(4 * vocab, LANES) + at, BITS(raw));
     }
-    UNROLL
-    for (uint i = 0; i < GROUP; i += 4) {
-        if (first < vocab)
-            store_vector(summary + adjusted_offset(vocab, LANES) + 4 * (first + i), x[i / 4]);
-    }
+    write_adjusted(summary + adjusted_offset(vocab, LANES), group);
 }
