@@ -88,10 +88,6 @@ int add_dot(int sum, uint a, uint b) {
 }
 #endif
 
-// Besides saving work, a branch for each token keeps a compiler from loading all their activations
-// ahead, which takes so many registers that few threads fit.
-bool has_token(uint token) { return token == 0 || inner() * TOKENS + token < p.tokens; }
-
 void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
     const uint last = staged_index(unit, token, 4);
     const uvec2 about = uvec2(staged[last][2 * group], staged[last][2 * group + 1]);
@@ -116,15 +112,18 @@ void add_group(Unit w[ROWS], uint unit, uint group, uint token) {
     }
 }
 
-// The same holds for a count that it cannot see, and so cannot unroll.
+// A count that a compiler cannot see keeps it from unrolling, and so from loading all the
+// activations ahead, which takes so many registers that few threads fit.
 uint steps(uint count) { return TOKENS == 1 && !IS_SOFTWARE ? count : count + p.zero; }
 
 void add_quantized(Unit w[ROWS], uint unit) {
     for (uint group = 0; group < steps(2); group++) {
         UNROLL
         for (uint token = 0; token < TOKENS; token++) {
+            // Two sums for each group need more registers still, and this branch saves them.
             RARELY
-            if (has_token(token & ~1)) add_group(w, unit, group, token);
+            if (!HAS_HALVES || token < 2 || inner() * TOKENS + (token & ~1) < p.tokens)
+                add_group(w, unit, group, token);
         }
         UNROLL
         for (uint row = 0; row < ROWS; row++)
@@ -139,16 +138,13 @@ void add_sixteen(Unit w[ROWS], uint unit, uint first) {
     for (uint i = 0; i < 4 * ROWS; i++) weights[i / 4][i % 4] = weights_of(w[i / 4], i % 4);
     UNROLL
     for (uint token = 0; token < TOKENS; token++) {
-        RARELY
-        if (has_token(token & ~1)) {
+        UNROLL
+        for (uint quad = 0; quad < 4; quad++) {
+            const vec4 x = FLOAT(activations(unit, token, first + quad));
             UNROLL
-            for (uint quad = 0; quad < 4; quad++) {
-                const vec4 x = FLOAT(activations(unit, token, first + quad));
-                UNROLL
-                for (uint i = 0; i < 4 * ROWS; i++) {
-                    sums[token][i % ROWS] =
-                        fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
-                }
+            for (uint i = 0; i < 4 * ROWS; i++) {
+                sums[token][i % ROWS] =
+                    fma(weights[i % ROWS][quad][i / ROWS], x[i / ROWS], sums[token][i % ROWS]);
             }
         }
     }
