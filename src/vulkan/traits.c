@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MIN_LANES = 8, MAX_LANES = 32, MAX_SUBGROUP = 128, MAX_THREADS = 1024, MAX_FAMILIES = 32 };
+enum { MIN_LANES = 8, MAX_LANES = 32, MAX_SUBGROUP = 128, MAX_FAMILIES = 32 };
+
+/* With more, what top-k and sampling keep for each warp would pass 32 kB of shared memory. */
+enum { MAX_WARPS = 32 };
 
 typedef struct feature_chain {
     VkPhysicalDeviceFeatures2 core;
@@ -80,18 +83,19 @@ static tks_status choose_subgroup(const VkPhysicalDeviceSubgroupSizeControlPrope
         traits->subgroup_size = sizes->minSubgroupSize > MAX_LANES
                                     ? sizes->minSubgroupSize
                                     : least(sizes->maxSubgroupSize, MAX_LANES);
-        if (sizes->maxComputeWorkgroupSubgroups < MAX_THREADS)
+        if (sizes->maxComputeWorkgroupSubgroups < MAX_WARPS)
             threads = least(threads, sizes->maxComputeWorkgroupSubgroups * traits->subgroup_size);
     } else {
         TKS_TRY(require(traits, sizes->minSubgroupSize == sizes->maxSubgroupSize,
-                        "subgroupSizeControl, which its varying subgroup size calls for"));
+                        "subgroupSizeControl, which its varying subgroup size calls for (if "
+                        "adopted, see TKS_VULKAN_SUBGROUP_SIZE_CONTROL)"));
     }
     const uint32_t size = traits->subgroup_size;
     TKS_TRY(require(traits, size >= MIN_LANES && size <= MAX_SUBGROUP, "subgroups of 8 to 128"));
     TKS_TRY(require(traits, threads >= TKS_VK_THREADS, "workgroups of 256 threads"));
     traits->lanes = least(size, MAX_LANES);
     traits->threads = traits->is_software ? least(4 * size, TKS_VK_THREADS) : TKS_VK_THREADS;
-    traits->max_threads = MAX_THREADS;
+    traits->max_threads = MAX_WARPS * traits->lanes;
     while (traits->max_threads > threads) traits->max_threads /= 2;
     return TKS_OK;
 }

@@ -45,7 +45,7 @@ endif()
 add_executable(adoption_tests adoption.c own_device.c)
 target_link_libraries(adoption_tests PRIVATE library_testing Vulkan::Vulkan)
 foreach(name missing_features lost_submit foreign_stream shortest_struct command_buffer
-    without_dot_product)
+    without_dot_product without_size_control)
   tokstep_add_vulkan_test(${name} $<TARGET_FILE:adoption_tests> ${name})
 endforeach()
 tokstep_add_vulkan_test(layers_stop_a_test sh ${here}/layers_stop_a_test.sh $<TARGET_FILE:adoption_tests>)

@@ -112,16 +112,57 @@ static bool foreign_stream(void) {
     return true;
 }
 
-/* Leaves out tks_vulkan_args' optional fields, as a caller with the first header may. */
-static bool shortest_struct(void) {
-    own_device own = own_device_create(0);
+static bool has_one_subgroup_size(const own_device *own) {
     VkPhysicalDeviceSubgroupSizeControlProperties sizes = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
     VkPhysicalDeviceProperties2 properties = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                               .pNext = &sizes};
-    vkGetPhysicalDeviceProperties2(own.handles.physical_device, &properties);
-    const bool defaults_serve =
-        own.handles.queue_family == 0 && sizes.minSubgroupSize == sizes.maxSubgroupSize;
+    vkGetPhysicalDeviceProperties2(own->handles.physical_device, &properties);
+    return sizes.minSubgroupSize == sizes.maxSubgroupSize;
+}
+
+static void VKAPI_CALL get_varying_sizes(VkPhysicalDevice physical,
+                                         VkPhysicalDeviceProperties2 *properties) {
+    vkGetPhysicalDeviceProperties2(physical, properties);
+    for (VkBaseOutStructure *next = properties->pNext; next; next = next->pNext)
+        if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES)
+            ((VkPhysicalDeviceSubgroupSizeControlProperties *)next)->maxSubgroupSize *= 2;
+}
+
+static PFN_vkVoidFunction VKAPI_CALL find_with_varying_sizes(VkInstance instance,
+                                                             const char *name) {
+    return strcmp(name, "vkGetPhysicalDeviceProperties2") == 0
+               ? (PFN_vkVoidFunction)get_varying_sizes
+               : vkGetInstanceProcAddr(instance, name);
+}
+
+/* Without the feature, no limit of the driver's keeps a workgroup's warps few. The validation
+ * layers stop this test if they outgrow shared memory. */
+static bool without_size_control(void) {
+    enum { VOCAB = 151936, BEST = 150000 };
+    own_device own = own_device_create(0);
+    if (has_one_subgroup_size(&own)) {
+        adopt_for_test(&own.handles);
+        float *logits = device_zeros(VOCAB * sizeof *logits);
+        device_write(logits + BEST, (const float[]){20}, sizeof *logits);
+        tks_sample_args args = sample_args(logits, TKS_F32, 1, VOCAB);
+        args.top_p = 0.9F, args.tokens = device_zeros(sizeof *args.tokens);
+        RUN(sample, &args);
+        EXPECT(HOLDS(args.tokens, int32_t, BEST));
+        close_after_test();
+    }
+    tks_device *device = NULL;
+    own.handles.get_instance_proc_addr = (PFN_vkVoidFunction)find_with_varying_sizes;
+    EXPECT_ERROR(tks_vulkan_adopt(&own.handles, &device), TKS_UNSUPPORTED,
+                 "TKS_VULKAN_SUBGROUP_SIZE_CONTROL");
+    own_device_destroy(&own);
+    return true;
+}
+
+/* Leaves out tks_vulkan_args' optional fields, as a caller with the first header may. */
+static bool shortest_struct(void) {
+    own_device own = own_device_create(0);
+    const bool defaults_serve = own.handles.queue_family == 0 && has_one_subgroup_size(&own);
     if (defaults_serve) {
         tks_vulkan_args args = own.handles;
         args.size = offsetof(tks_vulkan_args, queue_family);
@@ -244,6 +285,7 @@ int main(int argc, char **argv) {
                  {"shortest_struct", shortest_struct},
                  {"command_buffer", command_buffer},
                  {"without_dot_product", without_dot_product},
+                 {"without_size_control", without_size_control},
                  {"leak", leak}};
     for (int i = 0; i < COUNT_OF(tests) && argc == 2; i++) {
         if (strcmp(argv[1], tests[i].name) != 0) continue;
