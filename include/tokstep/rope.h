@@ -29,7 +29,7 @@
 #include <tokstep/kv_cache.h>
 #include <tokstep/norm.h>
 
-#define TKS_WHOLE_HEAD INT64_C(-1)
+#define TKS_ROPE_WHOLE_HEAD INT64_C(-1)
 
 typedef struct tks_rope_args {
     size_t size;
@@ -51,7 +51,7 @@ typedef struct tks_rope_args {
     const void *values; /* [tokens, kv_heads, value_dim]; null appends only the keys */
     const void *slots;  /* [tokens] */
 
-    int64_t rotary_dim;  /* even, from 0 to dim; default TKS_WHOLE_HEAD */
+    int64_t rotary_dim;  /* even, from 0 to dim; default TKS_ROPE_WHOLE_HEAD */
     int32_t interleaved; /* 0, the default, or 1 */
     float scale;         /* finite; default 1. YaRN calls it the attention factor. */
 

@@ -3,7 +3,7 @@
 #include "ops/kv_cache.h"
 
 static const tks_rope_args defaults = {.tokens = 1,
-                                       .rotary_dim = TKS_WHOLE_HEAD,
+                                       .rotary_dim = TKS_ROPE_WHOLE_HEAD,
                                        .scale = 1,
                                        .epsilon = 1e-6F,
                                        .type = TKS_F32,
@@ -31,7 +31,7 @@ static tks_status check_options(tks_rope_args *args) {
     TKS_TRY(tks_check_range("kv_heads", args->kv_heads, 0, TKS_MAX_HEADS));
     TKS_TRY(tks_check_type("type", args->type));
     TKS_TRY(tks_check_head_dim("dim", args->dim, args->type));
-    if (args->rotary_dim == TKS_WHOLE_HEAD) args->rotary_dim = args->dim;
+    if (args->rotary_dim == TKS_ROPE_WHOLE_HEAD) args->rotary_dim = args->dim;
     TKS_TRY(tks_check_range("rotary_dim", args->rotary_dim, 0, args->dim));
     if (args->rotary_dim % 2)
         return TKS_FAIL(TKS_INVALID_ARGUMENT, "rotary_dim is %" PRId64 ", but must be even",

@@ -19,13 +19,13 @@ static void defaults(void) {
                     .weight_type = TKS_F32, .epsilon = 1e-6f, .residual_type = TKS_F32,
                     .x_stride = TKS_DENSE, .y_stride = TKS_DENSE, .residual_stride = TKS_DENSE,
                     .sum_stride = TKS_DENSE);
-    EXPECT_DEFAULTS(rope, .tokens = 1, .rotary_dim = TKS_WHOLE_HEAD, .scale = 1, .epsilon = 1e-6f,
-                    .type = TKS_F32, .weight_type = TKS_F32, .positions_type = TKS_I32,
-                    .slots_type = TKS_I32, .q_stride = TKS_DENSE, .q_head_stride = TKS_DENSE,
-                    .q_out_stride = TKS_DENSE, .q_out_head_stride = TKS_DENSE,
-                    .keys_stride = TKS_DENSE, .keys_head_stride = TKS_DENSE,
-                    .keys_out_stride = TKS_DENSE, .keys_out_head_stride = TKS_DENSE,
-                    .values_stride = TKS_DENSE, .values_head_stride = TKS_DENSE);
+    EXPECT_DEFAULTS(
+        rope, .tokens = 1, .rotary_dim = TKS_ROPE_WHOLE_HEAD, .scale = 1, .epsilon = 1e-6f,
+        .type = TKS_F32, .weight_type = TKS_F32, .positions_type = TKS_I32, .slots_type = TKS_I32,
+        .q_stride = TKS_DENSE, .q_head_stride = TKS_DENSE, .q_out_stride = TKS_DENSE,
+        .q_out_head_stride = TKS_DENSE, .keys_stride = TKS_DENSE, .keys_head_stride = TKS_DENSE,
+        .keys_out_stride = TKS_DENSE, .keys_out_head_stride = TKS_DENSE, .values_stride = TKS_DENSE,
+        .values_head_stride = TKS_DENSE);
     EXPECT_DEFAULTS(advance, .batch = 1, .tokens = 1, .rows = TKS_DENSE, .slots_type = TKS_I32,
                     .page_table_stride = TKS_DENSE);
 }

@@ -39,7 +39,8 @@ typedef struct rope_call {
 void rope_exactly(const tks_rope_args *options, const void *head, const void *weight,
                   int64_t position, estimate *to) {
     const int64_t dim = options->dim;
-    const int64_t pairs = (options->rotary_dim == TKS_WHOLE_HEAD ? dim : options->rotary_dim) / 2;
+    const int64_t pairs =
+        (options->rotary_dim == TKS_ROPE_WHOLE_HEAD ? dim : options->rotary_dim) / 2;
     float floats[TKS_MAX_HEAD_DIM];
     storage_read(floats, options->type, head, dim);
     for (int64_t i = 0; i < dim; i++) to[i] = (estimate){floats[i], 0};
@@ -89,8 +90,12 @@ static unsigned char *draw_rows(tks_type type, int64_t count, int64_t dim, rando
 static void draw_options(tks_rope_args *options, random_state *random) {
     static const float scales[] = {1, 1, 1.1386294f, -0.25f};
     const int64_t dim = options->dim;
-    const int64_t parts[] = {TKS_WHOLE_HEAD, TKS_WHOLE_HEAD, dim,
-                             dim / 2,        dim / 8 * 2,    2 * random_below(random, dim / 2 + 1)};
+    const int64_t parts[] = {TKS_ROPE_WHOLE_HEAD,
+                             TKS_ROPE_WHOLE_HEAD,
+                             dim,
+                             dim / 2,
+                             dim / 8 * 2,
+                             2 * random_below(random, dim / 2 + 1)};
     options->rotary_dim = RANDOM_CHOICE(random, parts);
     options->interleaved = random_one_in(random, 2);
     options->scale = RANDOM_CHOICE(random, scales);
