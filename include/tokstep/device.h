@@ -46,7 +46,8 @@ typedef struct tks_device_info {
 
 /* Writes the names of up to `capacity` devices, best first, and returns how many there are. Each
  * instruction set that the processor has, and TOKSTEP_ISA allows, is listed. A Vulkan driver that
- * runs on the CPU is not, though it opens by name. */
+ * runs on the CPU is not, though it opens by name. A later release may order them otherwise, and
+ * Vulkan lacks some operations: see vulkan.h. */
 TKS_API size_t tks_device_list(char (*names)[TKS_DEVICE_NAME_BYTES], size_t capacity);
 
 TKS_API void tks_device_options_init(tks_device_options *options, size_t size);
@@ -61,7 +62,7 @@ TKS_API void tks_device_options_init(tks_device_options *options, size_t size);
 TKS_API tks_status tks_device_open(const char *name, const tks_device_options *options,
                                    tks_device **device);
 
-/* Destroy the device's buffers, streams and graphs first. Null is ignored. */
+/* Destroy the device's buffers, weights, streams and graphs first. Null is ignored. */
 TKS_API void tks_device_close(tks_device *device);
 
 /* Pass sizeof *info. Afterwards info->size tells how many bytes this library filled. */

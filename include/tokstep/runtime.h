@@ -11,7 +11,8 @@ typedef struct tks_graph tks_graph;
 /* Allocates zeroed device memory, aligned to 256 bytes. `bytes` may be 0. */
 TKS_API tks_status tks_buffer_create(const tks_device *device, size_t bytes, tks_buffer **buffer);
 
-/* Waits for the queued work that may use it, except in the caller's own command buffers. */
+/* Waits for the queued work that may use it, except in the caller's own command buffers. Null is
+ * ignored. */
 TKS_API void tks_buffer_destroy(tks_buffer *buffer);
 
 /* The pointer to give to operations. Only a CPU's can be dereferenced on the host. */
@@ -31,7 +32,7 @@ TKS_API tks_status tks_buffer_copy(const tks_exec *exec, tks_buffer *to, size_t 
  * record a graph. Vulkan collects calls, and submits them together when one waits or replays a
  * graph, or when there are many. */
 TKS_API tks_status tks_stream_create(const tks_device *device, void **stream);
-TKS_API void tks_stream_destroy(const tks_device *device, void *stream);
+TKS_API void tks_stream_destroy(const tks_device *device, void *stream); /* null is ignored */
 
 /* Waits for the work queued on the stream, and reports a kernel's failure. */
 TKS_API tks_status tks_synchronize(const tks_exec *exec);
@@ -44,7 +45,7 @@ TKS_API tks_status tks_synchronize(const tks_exec *exec);
  * the memory that they name must outlast its replays. */
 TKS_API tks_status tks_graph_begin(const tks_exec *exec);
 TKS_API tks_status tks_graph_end(const tks_exec *exec, tks_graph **graph);
-TKS_API void tks_graph_destroy(tks_graph *graph);
+TKS_API void tks_graph_destroy(tks_graph *graph); /* null is ignored */
 
 /* Queues one replay, which reads whatever the recorded pointers then hold. */
 TKS_API tks_status tks_graph_launch(const tks_exec *exec, const tks_graph *graph);

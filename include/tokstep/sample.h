@@ -114,7 +114,7 @@ TKS_API void tks_sample_init(tks_sample_args *args, size_t size);
 /* Checks all but the pointers, which may be null. The size follows from rows, vocab, bias_count and
  * history_capacity alone. On CUDA, a capacity of many thousands adds 12 bytes a slot, up to vocab
  * slots, for each of 16 blocks a row and at most one a multiprocessor. Vulkan takes
- * 4.3 bytes a logit, up to 64 MiB. */
+ * about 4.5 bytes a logit, up to 64 MiB. */
 TKS_API tks_status tks_sample_workspace(const tks_device *device, const tks_sample_args *args,
                                         size_t *bytes);
 

@@ -8,6 +8,8 @@
  * tks_experts, weights of the IQ types and MXFP4, and strides beyond 2^31 - 1 in attention, its
  * cache and tks_rope.
  *
+ * tokstep's own streams, the default one too, collect calls: tks_synchronize submits and waits.
+ *
  * A stream may be the caller's VkCommandBuffer, recording and outside a render pass. All work is
  * done by compute shaders, tks_buffer_copy and tks_workspace_reset too. A call first records a
  * barrier that waits for earlier compute shaders and transfers. It leaves its own pipeline and push
