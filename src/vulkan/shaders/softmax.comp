@@ -91,12 +91,18 @@ void store(uint64_t row, int index, int width, uvec4 v) {
 }
 
 // bf16 has f32's subnormals, which a GPU may flush. So its probabilities are made 2^32 too large,
-// and are lowered by their bits.
+// and are lowered by their bits. The sum doubles a normal one, and aligns a subnormal's digits.
 float normalized(Scale scale, float x, float inverse_sum) {
     if (TYPE != BF16) return weight(scale, x) * inverse_sum;
-    const float lifted = exp2(exponent_in_bits(scale, x) + 32) * inverse_sum,
-                least = power_of_two(32 - 126);
-    return FLOAT(lifted < least ? BITS(lifted + least) - BITS(least) : BITS(lifted) - (32 << 23));
+    const float lifted = exp2(fma(x - scale.top, scale.factor_in_bits, 32)) * inverse_sum;
+    return FLOAT(BITS(lifted + max(lifted, power_of_two(32 - 126))) - (33 << 23));
+}
+
+// A probability is no NaN, and too inexact for a tie to mean anything.
+uint narrow_results(vec2 y, bool as_log) {
+    if (TYPE != BF16 || as_log) return narrow(TYPE, y);
+    const uvec2 rounded = BITS(y) + 0x8000;
+    return rounded.x >> 16 | (rounded.y & 0xffff0000U);
 }
 
 void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
@@ -114,7 +120,8 @@ void write_usual(uint64_t row, int width, Scale scale, float sum, bool as_log) {
         uvec4 bits;
         UNROLL
         for (uint w = 0; w < 4; w++) {
-            bits[w] = TYPE == F32 ? BITS(y[w]) : narrow(TYPE, vec2(y[2 * w], y[2 * w + 1]));
+            bits[w] =
+                TYPE == F32 ? BITS(y[w]) : narrow_results(vec2(y[2 * w], y[2 * w + 1]), as_log);
         }
         store(row, index_of(v), width, bits);
     }
