@@ -67,6 +67,7 @@ typedef struct tks_kernels {
      * counts. 0 for no limit. */
     int64_t max_attention_stride;
     bool has_dots; /* whether a CPU's products may use instructions for dot products of bytes */
+    bool prefers_one_stream; /* a CPU whose Q8_0 path is fastest reading one place at a time */
 } tks_kernels;
 
 typedef enum tks_direction { TKS_TO_DEVICE, TKS_TO_HOST, TKS_ON_DEVICE } tks_direction;

@@ -20,3 +20,5 @@ bool tks_cpu_has_dots_neon(void) {
     return false;
 #endif
 }
+
+bool tks_cpu_prefers_one_stream(void) { return false; }

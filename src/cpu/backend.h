@@ -14,6 +14,8 @@ bool tks_cpu_has_dots_avx2(void);
 bool tks_cpu_has_dots_avx512(void);
 bool tks_cpu_has_dots_neon(void);
 
+bool tks_cpu_prefers_one_stream(void);
+
 void tks_cpu_install_avx2(tks_kernels *kernels);
 void tks_cpu_install_avx512(tks_kernels *kernels);
 void tks_cpu_install_neon(tks_kernels *kernels);

@@ -35,4 +35,5 @@ void PER_ISA(install)(tks_kernels *kernels) {
     kernels->rms_norm = PER_ISA(rms_norm);
     kernels->rope = PER_ISA(rope);
     kernels->has_dots = PER_ISA(has_dots)();
+    kernels->prefers_one_stream = tks_cpu_prefers_one_stream();
 }

@@ -36,3 +36,12 @@ bool tks_cpu_has_dots_avx512(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ecx, bit_AVX512VNNI);
 }
+
+/* Zen 5 does, unlike the Xeons and the Zen 3 that were timed. */
+bool tks_cpu_prefers_one_stream(void) {
+    enum { ZEN_5_FAMILY = 0x1a };
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid(0, &eax, &ebx, &ecx, &edx) || ebx != signature_AMD_ebx) return false;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx)) return false;
+    return (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == ZEN_5_FAMILY;
+}

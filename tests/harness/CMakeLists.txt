@@ -20,6 +20,7 @@ endif()
 if(TOKSTEP_SIMD AND isas_with_dots AND NOT TOKSTEP_SANITIZE)
   add_executable(tokstep_without_dots ${PROJECT_SOURCE_DIR}/cli/main.c without_dots.c)
   target_link_libraries(tokstep_without_dots PRIVATE tokstep_commands)
+  target_link_options(tokstep_without_dots PRIVATE LINKER:--wrap=tks_cpu_prefers_one_stream)
   foreach(isa IN LISTS isas_with_dots)
     target_link_options(tokstep_without_dots PRIVATE LINKER:--wrap=tks_cpu_has_dots_${isa})
     tokstep_add_test(harness.without_dots.${isa} sh ${CMAKE_CURRENT_SOURCE_DIR}/without_dots.sh

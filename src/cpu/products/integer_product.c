@@ -146,7 +146,7 @@ INLINE void multiply_tokens(const layout *form, cursor at, int64_t first, const 
 INLINE void multiply_panel(const layout *form, bool is_lone, const product *job, const panel *rows,
                            int64_t first_block, int64_t end_block, vf *sums) {
     const int64_t tokens = is_lone ? 1 : job->tokens, strips = rows->count;
-    const int64_t group_bytes = block_bytes(form) / form->groups;
+    const int64_t group_bytes = block_bytes(form) / form->groups, ahead = lookahead_of(job);
     const quantized_group *activations = job->activations;
     block_scales shared[STREAMS];
     for (int64_t index = first_block; index < end_block; index++) {
@@ -165,8 +165,7 @@ INLINE void multiply_panel(const layout *form, bool is_lone, const product *job,
                 block_scales own = begin_block(form, block); /* a narrow block's, in registers */
                 const cursor at = {block, &job->book,
                                    form->groups > TURN_GROUPS ? &shared[s] : &own};
-                prefetch_bytes(block, PREFETCH_BYTES + first * group_bytes,
-                               TURN_GROUPS * group_bytes);
+                prefetch_bytes(block, ahead + first * group_bytes, TURN_GROUPS * group_bytes);
                 if (is_lone)
                     multiply_token(form, at, first, x, sums + s);
                 else

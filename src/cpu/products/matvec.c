@@ -84,7 +84,7 @@ static void finish(const product *job, int64_t token, int64_t row, vf sums, cons
 static void prefetch_outputs(const product *job, const int64_t strips[STREAMS]) {
     const tks_matvec_args *args = job->args;
     for (int64_t token = 0; token < job->tokens; token++) {
-        for (int64_t s = 0; s < STREAMS; s++)
+        for (int64_t s = 0; s < streams_of(job); s++)
             prefetch(args->y, args->y_type, job->y_rows[token] * args->y_stride + strips[s] * LANES,
                      1);
     }
@@ -93,7 +93,7 @@ static void prefetch_outputs(const product *job, const int64_t strips[STREAMS]) 
 /* Each stream takes its own run of the strips, so that it reads on without a jump. */
 void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t end_strip) {
     const tks_matvec_args *args = job->args;
-    const int64_t run = divide_up(end_strip - first_strip, STREAMS);
+    const int64_t run = divide_up(end_strip - first_strip, streams_of(job));
     for (int64_t first = first_strip; first < first_strip + run; first++) {
         const int64_t count = divide_up(end_strip - first, run);
         int64_t strips[STREAMS];
@@ -113,9 +113,9 @@ void PER_ISA(multiply_strips)(const product *job, int64_t first_strip, int64_t e
 
 void PER_ISA(prefetch_strips)(const product *job, int64_t first_strip, int64_t end_strip) {
     const tks_matvec_args *args = job->args;
-    const int64_t run = divide_up(end_strip - first_strip, STREAMS);
+    const int64_t run = divide_up(end_strip - first_strip, streams_of(job));
     const int64_t bytes = strip_bytes(&layouts[job->number], args->weights->width);
-    for (int64_t at = 0; at < PREFETCH_BYTES; at += LINE_BYTES) {
+    for (int64_t at = 0; at < lookahead_of(job); at += LINE_BYTES) {
         for (int64_t strip = first_strip; strip < end_strip; strip += run) {
             prefetch_bytes(tks_matrix(args->weights, job->expert), strip * bytes + at, 1);
             if (args->gate)
@@ -127,6 +127,7 @@ void PER_ISA(prefetch_strips)(const product *job, int64_t first_strip, int64_t e
 void PER_ISA(begin_product)(const tks_device *device, const tks_matvec_args *args, product *job) {
     job->args = args, job->expert = args->expert, job->y_holds_gates = false;
     job->number = layout_of(args->weights), job->has_dots = device->kernels.has_dots;
+    job->prefers_one_stream = device->kernels.prefers_one_stream;
     PER_ISA(fill_codebook)(&layouts[job->number], &job->book);
 }
 

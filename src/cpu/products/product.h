@@ -10,7 +10,8 @@ enum {
     PASS_TOKENS = 16,
     WEIGHTS_PER_COST = 32, /* with which a unit of cost_of_tokens takes as long as a logit */
     FLOAT_TILE_TOKENS = 4, /* that the float path multiplies at once, at least */
-    STREAMS = 4, /* a core reads a third faster from several distant places than from one */
+    STREAMS = 4, /* most cores read a third faster from several distant places than from one */
+    COMPUTE_BOUND_TOKENS = 8,        /* from which one stream no longer gains on a Zen 5 */
     PREFETCH_BYTES = 28 * sizeof(vf) /* how far ahead in each */
 };
 
@@ -32,7 +33,7 @@ typedef struct product {
     int64_t x_rows[PASS_TOKENS], y_rows[PASS_TOKENS]; /* each token's; the residual's is y's */
     bool y_holds_gates; /* as f32, from a product with weights of another type */
     layout_number number;
-    bool has_dots;
+    bool has_dots, prefers_one_stream;
     void *activations; /* [groups, stored_tokens] of the path's groups; zeros fill the last block */
     codebook book;
 } product;
@@ -40,6 +41,18 @@ typedef struct product {
 INLINE int64_t stored_tokens(tks_activation path, int64_t tokens) {
     if (path == TKS_ACTIVATION_Q8_0 || tokens == 1) return tokens;
     return divide_up(tokens, FLOAT_TILE_TOKENS) * FLOAT_TILE_TOKENS;
+}
+
+/* The float path always multiplies a whole panel. */
+INLINE int64_t streams_of(const product *job) {
+    const bool may_take_one =
+        job->args->activation == TKS_ACTIVATION_Q8_0 && job->tokens < COMPUTE_BOUND_TOKENS;
+    return job->prefers_one_stream && may_take_one ? 1 : STREAMS;
+}
+
+/* As many bytes are in flight for one stream as for several. */
+INLINE int64_t lookahead_of(const product *job) {
+    return streams_of(job) == 1 ? STREAMS * PREFETCH_BYTES : PREFETCH_BYTES;
 }
 
 /* Of a row, with those that fill its last block. */
